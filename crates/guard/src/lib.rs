@@ -1,0 +1,1 @@
+//! Inspects content, with no sockets.

@@ -1,0 +1,1 @@
+//! Wires one contained agent together.

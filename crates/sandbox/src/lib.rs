@@ -1,0 +1,1 @@
+//! Namespaces, the wall and the guest agent.

@@ -1,0 +1,6 @@
+//! The `stockade` binary: arguments and terminal output.
+
+mod commands;
+mod failure;
+
+fn main() {}

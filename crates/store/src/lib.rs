@@ -1,0 +1,1 @@
+//! The audit log, the vault and sandbox records, in SQLite.
