@@ -1,0 +1,55 @@
+"""Fixtures for the end-to-end tests. Run them with `scripts/test e2e`."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness", "mocks")
+
+from harness import Stockade  # noqa: E402
+from harness.machine import Machine, NotIsolated  # noqa: E402
+from mocks import Internet  # noqa: E402
+from mocks.internet import Backbone  # noqa: E402
+
+DEFAULT_BINARY = Path(__file__).parent.parent / "target/debug/stockade"
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("starts_first") is None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def machine():
+    """Cuts this process off from the network before its first test, or ends the run."""
+    binary = Path(os.environ.get("STOCKADE_BINARY", DEFAULT_BINARY))
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    os.umask(0o022)
+    try:
+        machine = Machine(binary, worker)
+    except NotIsolated as error:
+        pytest.exit(str(error), returncode=1)
+    yield machine
+    machine.close()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def backbone(machine):
+    backbone = Backbone(machine)
+    yield backbone
+    backbone.close()
+
+
+@pytest.fixture
+def internet(backbone):
+    """All that the host can reach: at first, a resolver that knows no name."""
+    internet = Internet(backbone)
+    yield internet
+    internet.close()
+
+
+@pytest.fixture(params=["root", "user"])
+def stockade(request, machine):
+    stockade = Stockade(machine, request.param)
+    yield stockade
+    stockade.close()
