@@ -1,1 +1,9 @@
 //! Inspects content, with no sockets.
+
+mod decode;
+mod scrub;
+
+pub use decode::{
+    DecodeError, Decoder, MAX_CHUNK_BYTES, MAX_STACKED_ENCODINGS, SUPPORTED_ENCODINGS,
+};
+pub use scrub::{MIN_VALUE_BYTES, ScrubStream, Scrubber};
