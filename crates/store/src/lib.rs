@@ -1,1 +1,22 @@
-//! The audit log, the vault and sandbox records, in SQLite.
+//! Stockade's state on disk: the audit log, sandbox records, the vault and approved policies.
+
+pub mod audit;
+mod database;
+mod error;
+mod escape;
+mod files;
+mod home;
+mod key_file;
+pub mod trust;
+mod vault;
+
+pub use audit::{
+    AuditError, Chain, Event, Kind, Limits, NewSandbox, RefusalGroup, Tally, Verdict, sandboxes,
+};
+pub use error::StorageError;
+pub use escape::{escape, escape_json};
+pub use home::Home;
+pub use sandboxes::{SandboxRecord, SandboxState};
+pub use vault::{
+    MAX_SECRET_BYTES, SecretEntry, SecretValue, VAULT_KEY_VARIABLE, Vault, VaultError,
+};

@@ -1,0 +1,148 @@
+//! The handle through which a run records its events.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{fmt, iter};
+
+use tokio::sync::oneshot;
+
+use super::appender::Appender;
+use super::event::BoundedEvent;
+use super::writer::{Queue, Waiter, Writer};
+use super::{AuditError, Event, Tally, names};
+use crate::Home;
+
+#[derive(Clone, Debug, Default)]
+pub struct NewSandbox {
+    /// One is made up if this is `None`.
+    pub name: Option<String>,
+    pub backend: String,
+    pub workspace: Option<PathBuf>,
+    /// Stored as given, so scrub it first.
+    pub command: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// What one sandbox may add to the log. Past it, `record` fails.
+    pub quota_bytes: u64,
+    /// What may wait in memory for the writer.
+    pub queue_bytes: usize,
+    /// A checkpoint is signed once this many events lack one,
+    pub checkpoint_events: usize,
+    /// or once the oldest of them is this old.
+    pub checkpoint_interval: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            // About twenty million requests.
+            quota_bytes: 4 << 30,
+            // Several seconds of a flood, should the disk stall.
+            queue_bytes: 8 << 20,
+            checkpoint_events: 256,
+            checkpoint_interval: Duration::from_secs(1),
+        }
+    }
+}
+
+/// One sandbox's chain. Events are stored in the order in which they are handed over.
+///
+/// It owns a thread, and a close-on-exec lock that shows the sandbox to be alive: a child that is
+/// forked and never execs must close its descriptors. A chain dropped unsealed reads as crashed.
+#[derive(Clone)]
+pub struct Chain(Arc<Shared>);
+
+struct Shared {
+    id: String,
+    name: String,
+    queue: Arc<Queue>,
+    writer: Mutex<Option<JoinHandle<Writer>>>,
+}
+
+impl Chain {
+    /// Refuses the name of a live sandbox.
+    pub fn begin(home: &Home, sandbox: NewSandbox) -> Result<Self, AuditError> {
+        Self::begin_with(home, sandbox, Limits::default())
+    }
+
+    pub fn begin_with(
+        home: &Home,
+        mut sandbox: NewSandbox,
+        limits: Limits,
+    ) -> Result<Self, AuditError> {
+        let name = sandbox.name.take().map_or_else(names::generate, Ok)?;
+        names::check(&name)?;
+        let appender = Appender::begin(home, name.clone(), sandbox)?;
+        let id = appender.sandbox.id.clone();
+        let queue = Arc::new(Queue::new(limits));
+        let writers_queue = Arc::clone(&queue);
+        let writer = thread::Builder::new()
+            .name("audit".to_owned())
+            .spawn(move || Writer::run(appender, &writers_queue))
+            .map_err(|error| AuditError::NoWriter(Arc::new(error)))?;
+        Ok(Self(Arc::new(Shared { id, name, queue, writer: Mutex::new(Some(writer)) })))
+    }
+
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Resolves once the event would survive `kill -9`. On an error, refuse the action.
+    pub async fn record(&self, event: Event) -> Result<(), AuditError> {
+        let (sender, stored) = oneshot::channel();
+        self.0.queue.push(event, Waiter::Task(sender));
+        stored.await.unwrap_or(Err(AuditError::Closed))
+    }
+
+    /// As `record`, but blocks the thread.
+    pub fn record_blocking(&self, event: Event) -> Result<(), AuditError> {
+        let (sender, stored) = mpsc::sync_channel(1);
+        self.0.queue.push(event, Waiter::Thread(sender));
+        stored.recv().unwrap_or(Err(AuditError::Closed))
+    }
+
+    /// Queues an event that no action waits for. If it cannot be stored, a later event counts it.
+    pub fn note(&self, event: Event) {
+        self.0.queue.push(event, Waiter::Nobody);
+    }
+
+    /// Stores what is queued, then `last` and the final checkpoint. Blocks. Later events fail.
+    pub fn seal(&self, last: Event) -> Result<Tally, AuditError> {
+        self.0.stop_writer().ok_or(AuditError::Closed)?.seal(last, &self.0.queue)
+    }
+}
+
+impl fmt::Debug for Chain {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Chain").field("id", &self.id()).field("name", &self.name()).finish()
+    }
+}
+
+impl Shared {
+    fn stop_writer(&self) -> Option<Writer> {
+        self.queue.close();
+        let writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner).take();
+        writer?.join().ok()
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.stop_writer();
+    }
+}
+
+/// Records what the user did outside any sandbox, as a sealed chain of one event.
+pub(crate) fn record_operator_action(home: &Home, event: Event) -> Result<(), AuditError> {
+    let event = event.detail("uid", rustix::process::getuid().as_raw());
+    let appender = Appender::begin(home, names::OPERATOR.to_owned(), NewSandbox::default())?;
+    appender.seal(iter::once(&BoundedEvent::new(event)))
+}

@@ -1,0 +1,104 @@
+//! The counts behind the summary at the end of a run.
+
+use serde_json::Value;
+
+use super::{Event, Kind, Verdict};
+
+/// More than anyone reads; the log has the rest.
+const MAX_REFUSAL_GROUPS: usize = 64;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// `http` events that were not refused.
+    pub requests_allowed: u64,
+    /// Allowed `secret` events, and allowed requests that carry the detail `secrets`.
+    pub keys_brokered: u64,
+    /// In the order of first appearance.
+    pub refusals: Vec<RefusalGroup>,
+    /// Refusals that came after `refusals` was full and match none of its groups.
+    pub other_refusals: u64,
+    /// Events that could not be stored: the disk, the queue or the quota was full.
+    pub unrecorded: u64,
+}
+
+/// Refusals with the same kind, host, port and rule. The text is the guest's: escape it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RefusalGroup {
+    pub kind: Kind,
+    pub host: Option<String>,
+    pub port: Option<u16>,
+    pub rule: String,
+    pub count: u64,
+    pub reason: Option<String>,
+    pub remedy: Option<String>,
+}
+
+impl Tally {
+    pub fn refused(&self) -> u64 {
+        self.refusals.iter().map(|group| group.count).sum::<u64>() + self.other_refusals
+    }
+
+    pub(super) fn add(&mut self, event: &Event) {
+        let count = event.detail.get("count").and_then(Value::as_u64).unwrap_or(1);
+        match (event.kind, event.verdict) {
+            (_, Verdict::Deny) => self.add_refusal(event, count),
+            (Kind::Http, Verdict::Allow) => {
+                self.requests_allowed += count;
+                if event.detail.contains_key("secrets") {
+                    self.keys_brokered += count;
+                }
+            }
+            (Kind::Secret, Verdict::Allow) => self.keys_brokered += count,
+            _ => {}
+        }
+    }
+
+    fn add_refusal(&mut self, event: &Event, count: u64) {
+        let key = (event.kind, &event.host, event.port, &event.rule);
+        let mut groups = self.refusals.iter_mut();
+        if let Some(group) =
+            groups.find(|seen| (seen.kind, &seen.host, seen.port, &seen.rule) == key)
+        {
+            group.count += count;
+        } else if self.refusals.len() < MAX_REFUSAL_GROUPS {
+            let text = |key| event.detail.get(key).and_then(Value::as_str).map(str::to_owned);
+            self.refusals.push(RefusalGroup {
+                kind: event.kind,
+                host: event.host.clone(),
+                port: event.port,
+                rule: event.rule.clone(),
+                count,
+                reason: text("reason"),
+                remedy: text("remedy"),
+            });
+        } else {
+            self.other_refusals += count;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(port: u16) -> Event {
+        Event::new(Kind::Connect, Verdict::Deny, "default").host("a.test").port(port)
+    }
+
+    #[test]
+    fn refusals_are_grouped_and_folded_counts_added() {
+        let mut tally = Tally::default();
+        tally.add(&refusal(22).detail("remedy", "--allow a.test:22"));
+        tally.add(&refusal(22).detail("count", 9));
+        tally.add(&refusal(23));
+        assert_eq!(tally.refusals.iter().map(|group| group.count).collect::<Vec<_>>(), [10, 1]);
+        assert_eq!(tally.refusals[0].remedy.as_deref(), Some("--allow a.test:22"));
+    }
+
+    #[test]
+    fn a_port_scan_is_counted_in_bounded_memory() {
+        let mut tally = Tally::default();
+        (0..1000).for_each(|port| tally.add(&refusal(port)));
+        assert_eq!((tally.refusals.len(), tally.refused()), (MAX_REFUSAL_GROUPS, 1000));
+    }
+}
