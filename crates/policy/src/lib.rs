@@ -1,1 +1,50 @@
 //! Parses policy into types and decides, with no I/O and no clock.
+//!
+//! A [`Draft`] is a policy as written, plus flags. It compiles to a [`Policy`], whose decisions are
+//! permits or a [`Refusal`]. Only this crate can make a permit, so code that demands one cannot run
+//! before the check did.
+
+mod address;
+mod compile;
+mod document;
+mod draft;
+mod entry;
+mod error;
+mod flags;
+mod groups;
+mod host;
+mod keys;
+mod network;
+mod path;
+mod pattern;
+mod permit;
+mod policy;
+mod reader;
+mod refusal;
+mod sandbox;
+mod schema;
+mod secret;
+mod secret_draft;
+mod text;
+mod units;
+
+pub use address::{AddressClass, classify};
+pub use draft::Draft;
+pub use error::PolicyError;
+pub use flags::Flags;
+pub use groups::Groups;
+pub use host::{Destination, Host, HostName, Ports};
+pub use ipnet::Ipv4Net;
+pub use network::{NetworkPolicy, Route, Rule};
+pub use path::CanonicalPath;
+pub use pattern::Pattern;
+pub use permit::{AttachPermit, ConnectPermit, DialPermit, NameGrant, RequestPermit};
+pub use policy::{Policy, Question};
+pub use refusal::Refusal;
+pub use sandbox::{
+    EnvSetting, GuestUser, Isolation, Mount, Publish, SandboxSettings, WorkspaceMode,
+};
+pub use schema::json_schema;
+pub use secret::{DECOY, Injection, OtherCredentials, Refresh, SecretBinding};
+pub use text::decode_text;
+pub use units::parse_duration;

@@ -1,0 +1,343 @@
+//! Every key of the policy file: its name, its description, its shape and where it is stored.
+
+use crate::draft::Draft;
+use crate::entry::Entry;
+use crate::error::{Place, PolicyError};
+use crate::host::parse_port;
+use crate::reader::Scalar::{Choice, Quantity, Text};
+use crate::reader::Shape::{List, Map, One, Table, Tables};
+use crate::reader::{Key, Setting};
+use crate::sandbox::{self, EnvSetting, GuestUser, Isolation, Mount, Publish, WorkspaceMode};
+use crate::secret::OtherCredentials;
+use crate::secret_draft::{RefreshDraft, SecretDraft, variable_name, vault_name};
+use crate::units;
+
+/// The newest format that this build reads.
+pub(crate) const VERSION: u32 = 1;
+
+/// Tables that are part of the format but that this build cannot enforce.
+pub(crate) const NOT_ENFORCED: [&str; 3] = ["redact", "injection", "scope"];
+
+pub(crate) const POLICY: &[Key] = &[
+    Key {
+        name: "version",
+        about: "The version of this format: 1.",
+        shape: One(Quantity, |_, value| value.parse(check_version)),
+    },
+    Key {
+        name: "sandbox",
+        about: "What the sandbox is made of, and its limits.",
+        shape: Table(|_, _| {}, SANDBOX),
+    },
+    Key {
+        name: "network",
+        about: "What may be reached. Nothing is allowed unless listed.",
+        shape: Table(|_, _| {}, NETWORK),
+    },
+    Key {
+        name: "secrets",
+        about: "Credentials that the gateway attaches, and that the guest never holds.",
+        shape: Tables(begin_secret, SECRET),
+    },
+];
+
+pub(crate) const SANDBOX: &[Key] = &[
+    Key {
+        name: "isolation",
+        about: "The kind of boundary.",
+        shape: One(Choice(&["auto", "vm", "namespace"]), |draft, value| {
+            draft.sandbox.isolation = match value.text {
+                "vm" => Isolation::Vm,
+                "namespace" => Isolation::Namespace,
+                _ => Isolation::Auto,
+            };
+            Ok(())
+        }),
+    },
+    Key {
+        name: "image",
+        about: "The root filesystem. `host` is the host's system folders, read-only.",
+        shape: One(Text, |draft, value| set(&mut draft.sandbox.image, value.trimmed()?)),
+    },
+    Key {
+        name: "user",
+        about: "Who the command runs as inside.",
+        shape: One(Choice(&["user", "root"]), |draft, value| {
+            draft.sandbox.user =
+                if value.text == "root" { GuestUser::Root } else { GuestUser::User };
+            Ok(())
+        }),
+    },
+    Key {
+        name: "workspace",
+        about: "The folder to work in. The default is the current folder.",
+        shape: One(Text, |draft, value| {
+            set(&mut draft.sandbox.workspace, value.path(value.trimmed()?)?)
+        }),
+    },
+    Key {
+        name: "workspace_mode",
+        about: "What becomes of writes to the workspace.",
+        shape: One(Choice(&["review", "direct", "readonly"]), |draft, value| {
+            let mode = match value.text {
+                "review" => WorkspaceMode::Review,
+                "direct" => WorkspaceMode::Direct,
+                _ => WorkspaceMode::Readonly,
+            };
+            set(&mut draft.sandbox.workspace_mode, mode)
+        }),
+    },
+    Key {
+        name: "home",
+        about: "The name of a home folder that persists between runs.",
+        shape: One(Text, |draft, value| set(&mut draft.sandbox.home, value.parse(sandbox::label)?)),
+    },
+    Key {
+        name: "name",
+        about: "The sandbox's name.",
+        shape: One(Text, |draft, value| set(&mut draft.sandbox.name, value.parse(sandbox::label)?)),
+    },
+    Key {
+        name: "mounts",
+        about: "Host paths to show inside, each SRC[:DST][:rw]. Read-only without :rw.",
+        shape: List(Text, |draft, value| add(&mut draft.sandbox.mounts, [Mount::parse(value)?])),
+    },
+    Key {
+        name: "env",
+        about: "Variables for the guest: NAME=value, or NAME to copy the host's.",
+        shape: List(Text, |draft, value| {
+            let setting = EnvSetting::parse(value)?;
+            draft.sandbox.env.retain(|earlier| earlier.name != setting.name);
+            add(&mut draft.sandbox.env, [setting])
+        }),
+    },
+    Key {
+        name: "tools",
+        about: "Further programs whose install folders are mounted, read-only.",
+        shape: List(Text, |draft, value| add(&mut draft.sandbox.tools, sandbox::tools(value)?)),
+    },
+    Key {
+        name: "publish",
+        about: "Sandbox ports to open on the host's loopback, each [HOST_PORT:]PORT.",
+        shape: List(Quantity, |draft, value| {
+            add(&mut draft.sandbox.publish, value.parse_each(Publish::parse)?)?;
+            draft.sandbox.check_ports().map_err(|cause| value.error(cause))
+        }),
+    },
+    Key {
+        name: "host_ports",
+        about: "Ports of the host's loopback that the sandbox may reach.",
+        shape: List(Quantity, |draft, value| {
+            add(&mut draft.sandbox.host_ports, value.parse_each(parse_port)?)?;
+            draft.sandbox.check_ports().map_err(|cause| value.error(cause))
+        }),
+    },
+    Key {
+        name: "timeout",
+        about: "How long the command may run, such as 10m or 1h30m. A bare number is seconds.",
+        shape: One(Quantity, |draft, value| {
+            set(&mut draft.sandbox.timeout, value.parse(units::duration)?)
+        }),
+    },
+    Key {
+        name: "memory",
+        about: "The memory limit, such as 512MiB or 2GiB.",
+        shape: One(Quantity, |draft, value| {
+            set(&mut draft.sandbox.memory, value.parse(units::memory)?)
+        }),
+    },
+    Key {
+        name: "cpus",
+        about: "How many CPUs' worth of time the sandbox may use, such as 2 or 0.5.",
+        shape: One(Quantity, |draft, value| {
+            set(&mut draft.sandbox.cpus, value.parse(units::cpus)?)
+        }),
+    },
+    Key {
+        name: "processes",
+        about: "The most processes and threads at one time.",
+        shape: One(Quantity, |draft, value| {
+            set(&mut draft.sandbox.processes, value.parse(units::processes)?)
+        }),
+    },
+];
+
+pub(crate) const NETWORK: &[Key] = &[
+    Key {
+        name: "allow",
+        about: "Hosts, *.suffixes, addresses, ranges and @groups, with an optional :port and \
+                /path. The default ports are 80 and 443.",
+        shape: List(Text, |draft, value| add_entries(&mut draft.allow, value)),
+    },
+    Key {
+        name: "deny",
+        about: "Entries that win over every grant. With no port, all ports are denied.",
+        shape: List(Text, |draft, value| add_entries(&mut draft.deny, value)),
+    },
+    Key {
+        name: "passthrough",
+        about: "Hosts whose TLS is not opened. They are allowed too.",
+        shape: List(Text, |draft, value| add_entries(&mut draft.passthrough, value)),
+    },
+    Key {
+        name: "trust",
+        about: "PEM files with further roots for verifying origins.",
+        shape: List(Text, |draft, value| add(&mut draft.trust, [value.path(value.trimmed()?)?])),
+    },
+    Key {
+        name: "routes",
+        about: "Where the gateway dials for a name: \"NAME:PORT\" = \"ADDRESS:PORT\". A route \
+                allows nothing by itself.",
+        shape: Map(Draft::add_route),
+    },
+    Key {
+        name: "synthetic_range",
+        about: "The IPv4 range in which the guest sees allowed names. The default is 11.254.0.0/16.",
+        shape: One(Text, Draft::set_synthetic_range),
+    },
+];
+
+const SECRET: &[Key] = &[
+    Key {
+        name: "env",
+        about: "The guest's variable, which holds a decoy. For sigv4, the secret access key.",
+        shape: One(Text, |draft, value| set(&mut secret(draft).env, variable_name(value)?)),
+    },
+    Key {
+        name: "hosts",
+        about: "The hosts that may receive the value, over TLS. They are allowed too.",
+        shape: List(Text, |draft, value| add_entries(&mut secret(draft).hosts, value)),
+    },
+    Key {
+        name: "name",
+        about: "The vault entry, or else host variable, with the value. The default is `env`.",
+        shape: One(Text, |draft, value| set(&mut secret(draft).name, vault_name(value)?)),
+    },
+    Key {
+        name: "inject",
+        about: "Where the value goes. The default replaces the decoy in auth headers.",
+        shape: One(
+            Choice(&["replace", "bearer", "header", "basic", "query", "sigv4"]),
+            |draft, value| set(&mut secret(draft).inject, value.text),
+        ),
+    },
+    Key {
+        name: "header",
+        about: "For inject = \"header\": the header's name.",
+        shape: One(Text, |draft, value| secret(draft).option(value, is_word)),
+    },
+    Key {
+        name: "username",
+        about: "For inject = \"basic\": the user name. The value is the password.",
+        shape: One(Text, |draft, value| secret(draft).option(value, |character| character != ':')),
+    },
+    Key {
+        name: "param",
+        about: "For inject = \"query\": the parameter's name.",
+        shape: One(Text, |draft, value| secret(draft).option(value, is_word)),
+    },
+    Key {
+        name: "access_key_env",
+        about: "For sigv4: the variable with the access key id. The default is AWS_ACCESS_KEY_ID.",
+        shape: One(Text, variable_option),
+    },
+    Key {
+        name: "session_token_env",
+        about: "For sigv4: the variable with the session token, if there is one.",
+        shape: One(Text, variable_option),
+    },
+    Key {
+        name: "region",
+        about: "For sigv4: the region to sign for. The default is the request's.",
+        shape: One(Text, |draft, value| secret(draft).option(value, is_word)),
+    },
+    Key {
+        name: "service",
+        about: "For sigv4: the service to sign for. The default is the request's.",
+        shape: One(Text, |draft, value| secret(draft).option(value, is_word)),
+    },
+    Key {
+        name: "other_credentials",
+        about: "What happens to a request that brings its own credential to these hosts.",
+        shape: One(Choice(&["refuse", "allow"]), |draft, value| {
+            secret(draft).other_credentials = match value.text {
+                "allow" => OtherCredentials::Allow,
+                _ => OtherCredentials::Refuse,
+            };
+            Ok(())
+        }),
+    },
+    Key {
+        name: "refresh",
+        about: "An endpoint that issues tokens, which are kept from the guest too.",
+        shape: Table(|draft, place| refresh(draft).place = place.clone(), REFRESH),
+    },
+];
+
+const REFRESH: &[Key] = &[
+    Key {
+        name: "url",
+        about: "The endpoint's https URL. It is allowed too.",
+        shape: One(Text, |draft, value| refresh(draft).set_url(value)),
+    },
+    Key {
+        name: "fields",
+        about: "The reply's token fields. The default is access_token, refresh_token and id_token.",
+        shape: List(Text, |draft, value| {
+            add(&mut refresh(draft).fields, value.parse_each(|f| Ok::<_, String>(f.to_owned()))?)
+        }),
+    },
+];
+
+pub(crate) fn check_version(text: &str) -> Result<(), String> {
+    match text.trim().parse::<f64>() {
+        Ok(version) if version == f64::from(VERSION) => Ok(()),
+        Ok(version) if version > f64::from(VERSION) => Err(format!(
+            "this file is version {version}, and this Stockade reads version {VERSION}; upgrade it"
+        )),
+        _ => Err(format!("`version` must be {VERSION}")),
+    }
+}
+
+fn set<T>(slot: &mut Option<T>, value: impl Into<T>) -> Result<(), PolicyError> {
+    *slot = Some(value.into());
+    Ok(())
+}
+
+fn add<T: PartialEq>(
+    list: &mut Vec<T>,
+    items: impl IntoIterator<Item = T>,
+) -> Result<(), PolicyError> {
+    for item in items {
+        if !list.contains(&item) {
+            list.push(item);
+        }
+    }
+    Ok(())
+}
+
+fn add_entries(list: &mut Vec<Entry>, value: &Setting) -> Result<(), PolicyError> {
+    list.extend(Entry::parse_list(value.text, value.place)?);
+    Ok(())
+}
+
+fn begin_secret(draft: &mut Draft, place: &Place) {
+    draft.secrets.push(SecretDraft { place: place.clone(), ..SecretDraft::default() });
+}
+
+fn secret(draft: &mut Draft) -> &mut SecretDraft {
+    draft.secrets.last_mut().expect("begin_secret runs before a secret's keys")
+}
+
+fn refresh(draft: &mut Draft) -> &mut RefreshDraft {
+    secret(draft).refresh.get_or_insert_default()
+}
+
+fn variable_option(draft: &mut Draft, value: &Setting) -> Result<(), PolicyError> {
+    variable_name(value)?;
+    secret(draft).option(value, is_word)
+}
+
+fn is_word(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "-_.".contains(character)
+}

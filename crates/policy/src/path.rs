@@ -1,0 +1,192 @@
+//! Request paths, and the prefixes that rules match them against.
+//!
+//! Origins disagree on what `..`, `%2f`, `\` and `;` mean, so no rewriting is right for all of them,
+//! and any rewriting breaks signed URLs and object keys. A path is therefore forwarded as it came.
+//! It is inside an allowed prefix only if every origin would agree, and inside a denied prefix if
+//! any origin might think so.
+
+use std::fmt;
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+
+use crate::refusal::Refusal;
+
+/// A request target that is fit to judge. It is forwarded byte for byte.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CanonicalPath(String);
+
+impl CanonicalPath {
+    /// Reads `/path`, `/path?query` or the `*` of `OPTIONS`. The query is kept but never judged.
+    pub fn parse(target: &str) -> Result<Self, Refusal> {
+        let problem = if target.len() > MAX_TARGET_BYTES {
+            "the path is longer than 64 KiB"
+        } else if !target.starts_with('/') && target != "*" {
+            "the path does not start with a slash"
+        } else if target.bytes().any(|byte| byte.is_ascii_control() || b" #".contains(&byte)) {
+            "the path contains a space, a control character or a fragment"
+        } else {
+            return Ok(Self(target.to_owned()));
+        };
+        Err(Refusal::new("invalid-path", problem))
+    }
+
+    /// Exactly what was parsed: what to forward.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The part before any query.
+    pub fn path(&self) -> &str {
+        self.0.split_once('?').map_or(&self.0, |(path, _)| path)
+    }
+
+    /// Fails if some origin could take the path for one outside the folder that it seems to be in.
+    pub(crate) fn segments(&self) -> Result<Segments, &'static str> {
+        Segments::of(self.path())
+    }
+
+    /// The first segments, for a remedy. Guest text reaches a shell this way, so only plain ones.
+    pub(crate) fn suggested_prefix(&self) -> String {
+        let is_plain = |segment: &&str| {
+            !segment.is_empty()
+                && segment.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.@%".contains(&b))
+        };
+        let segments = self.path().split('/').skip(1).take(SUGGESTED_SEGMENTS).take_while(is_plain);
+        segments.flat_map(|segment| ["/", segment]).collect()
+    }
+}
+
+impl fmt::Display for CanonicalPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The two readings of one path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Segments {
+    /// Split at slashes, then decoded once, as the standard has it.
+    strict: Vec<Vec<u8>>,
+    /// As the most forgiving origin would see it.
+    loose: Vec<String>,
+}
+
+impl Segments {
+    fn of(path: &str) -> Result<Self, &'static str> {
+        let path = path.strip_prefix('/').ok_or("no leading slash")?;
+        let mut segments = Self { strict: Vec::new(), loose: Vec::new() };
+        for raw in path.split('/') {
+            let decoded: Vec<u8> = percent_decode_str(raw).collect();
+            // npm spells one package both `@scope%2fname` and `@scope/name`.
+            let pieces = if decoded.starts_with(b"@") { 2 } else { 1 };
+            segments.strict.extend(decoded.splitn(pieces, |byte| *byte == b'/').map(Vec::from));
+            push_loose(&decode_fully(raw)?, &mut segments.loose)?;
+        }
+        Ok(segments)
+    }
+}
+
+/// Whole leading segments of a path, from a rule.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct PathPrefix {
+    text: String,
+    segments: Segments,
+}
+
+impl PathPrefix {
+    /// Gives `None` for a prefix that covers every path.
+    pub(crate) fn parse(written: &str) -> Result<Option<Self>, String> {
+        let path = written.strip_suffix("/**").or(written.strip_suffix("/*")).unwrap_or(written);
+        let path = path.trim_end_matches('/');
+        if path.is_empty() {
+            return Ok(None);
+        }
+        if path.contains('*') {
+            return Err("a path is a prefix of whole segments and takes no `*`; end it at the \
+                        last slash before the `*`"
+                .into());
+        }
+        if path.contains("//") || path.contains([';', '\\']) || path.contains(char::is_whitespace) {
+            return Err(
+                "a path prefix cannot contain `//`, `;`, `\\` or a space (write %20)".into()
+            );
+        }
+        let segments =
+            Segments::of(path).map_err(|cause| format!("a path prefix cannot have {cause}"))?;
+        Ok(Some(Self { text: utf8_percent_encode(path, ESCAPED).to_string(), segments }))
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    pub(crate) fn surely_contains(&self, path: &Segments) -> bool {
+        path.strict.starts_with(&self.segments.strict)
+    }
+
+    pub(crate) fn may_contain(&self, path: &Segments) -> bool {
+        path.loose.starts_with(&self.segments.loose)
+    }
+
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.may_contain(&other.segments) || other.may_contain(&self.segments)
+    }
+}
+
+/// Decodes as often as a chain of proxies might, and folds what Unicode normalisation would.
+fn decode_fully(segment: &str) -> Result<String, &'static str> {
+    let mut text = segment.to_owned();
+    for _ in 0..=MAX_DECODINGS {
+        // Overlong UTF-8 is an old way to spell a dot or a slash.
+        let decoded =
+            percent_decode_str(&text).decode_utf8().or(Err("bytes that are not UTF-8"))?;
+        let decoded: String = decoded.chars().map(fold_to_ascii).collect();
+        if decoded == text {
+            return Ok(text.to_lowercase());
+        }
+        text = decoded;
+    }
+    Err("too many layers of percent-encoding")
+}
+
+fn fold_to_ascii(character: char) -> char {
+    match character {
+        '\u{ff01}'..='\u{ff5e}' => char::from_u32(character as u32 - 0xfee0).unwrap_or(character),
+        '\u{2024}' | '\u{2025}' | '\u{fe30}' | '\u{fe52}' => '.',
+        '\u{fe68}' => '\\',
+        _ => character,
+    }
+}
+
+fn push_loose(decoded: &str, loose: &mut Vec<String>) -> Result<(), &'static str> {
+    if decoded.contains(char::is_control) {
+        return Err("an encoded control character");
+    }
+    if decoded.contains("%u00") || decoded.contains("%uff") {
+        return Err("a %u escape");
+    }
+    // Origins differ on whether such a slash ends the parameter or is dropped with it.
+    if decoded.split_once(';').is_some_and(|(_, parameters)| parameters.contains(SEPARATORS)) {
+        return Err("an encoded slash in a `;` parameter");
+    }
+    for piece in decoded.split(SEPARATORS) {
+        let name = piece.split([';', '?', '#']).next().unwrap_or_default();
+        // Windows ignores dots and spaces at the end of a name.
+        match name.trim_start().trim_end_matches(['.', ' ']) {
+            "" if name.contains('.') => return Err("a dot segment"),
+            "" => {}
+            trimmed => loose.push(trimmed.to_owned()),
+        }
+    }
+    Ok(())
+}
+
+const SEPARATORS: [char; 2] = ['/', '\\'];
+/// Keeps a prefix's text fit for a header value and for a comma-separated list.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'"').add(b',');
+/// No HTTP server in common use accepts a longer target.
+const MAX_TARGET_BYTES: usize = 64 * 1024;
+/// Honest clients encode once, or twice for a URL within a URL.
+const MAX_DECODINGS: usize = 4;
+/// Enough for `/owner/repository` or `/v1/chat`.
+const SUGGESTED_SEGMENTS: usize = 2;
