@@ -123,7 +123,8 @@ impl Place {
                 (source.file.display().to_string(), Some(position))
             }
         };
-        let (origin, message) = (printable(&origin), printable(&message.into()));
+        let message: String = message.into().chars().take(MAX_MESSAGE_CHARS).collect();
+        let (origin, message) = (printable(&origin), printable(&message));
         PolicyError(Box::new(Details { origin, message, position }))
     }
 }
@@ -196,3 +197,5 @@ fn printable(text: &str) -> String {
 
 /// Keeps an error readable when a whole JSON policy is one line.
 const MAX_SHOWN_CHARS: usize = 160;
+/// A message may quote a key, which a file can make as long as it likes.
+const MAX_MESSAGE_CHARS: usize = 1000;

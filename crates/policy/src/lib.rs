@@ -10,6 +10,7 @@ mod document;
 mod draft;
 mod entry;
 mod error;
+mod explain;
 mod flags;
 mod groups;
 mod host;
@@ -31,6 +32,7 @@ mod units;
 pub use address::{AddressClass, classify};
 pub use draft::Draft;
 pub use error::PolicyError;
+pub use explain::{Answer, Question};
 pub use flags::Flags;
 pub use groups::Groups;
 pub use host::{Destination, Host, HostName, Ports};
@@ -39,7 +41,7 @@ pub use network::{NetworkPolicy, Route, Rule};
 pub use path::CanonicalPath;
 pub use pattern::Pattern;
 pub use permit::{AttachPermit, ConnectPermit, DialPermit, NameGrant, RequestPermit};
-pub use policy::{Policy, Question};
+pub use policy::Policy;
 pub use refusal::Refusal;
 pub use sandbox::{
     EnvSetting, GuestUser, Isolation, Mount, Publish, SandboxSettings, WorkspaceMode,

@@ -172,7 +172,10 @@ pub(crate) fn variable_name(setting: &Setting) -> Result<String, PolicyError> {
 pub(crate) fn vault_name(setting: &Setting) -> Result<String, PolicyError> {
     let name = setting.trimmed()?;
     let is_valid = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
-    if name.len() <= MAX_VAULT_NAME_BYTES && name.bytes().all(is_valid) {
+    if name.len() <= MAX_VAULT_NAME_BYTES
+        && !name.starts_with(['-', '.'])
+        && name.bytes().all(is_valid)
+    {
         return Ok(name.to_owned());
     }
     let message = "`name` names a vault entry: up to 128 letters, digits, `_`, `-` and `.`";
