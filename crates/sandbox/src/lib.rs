@@ -1,1 +1,17 @@
 //! Namespaces, the wall and the guest agent.
+//!
+//! This is the only crate with `unsafe`, kept to system calls that have no safe wrapper.
+#![allow(unsafe_code)]
+
+pub mod agent;
+mod arch;
+pub mod attach;
+pub mod channel;
+mod error;
+pub mod host_image;
+pub mod limits;
+pub mod namespace;
+pub mod probe;
+pub mod wall;
+
+pub use error::SandboxError;

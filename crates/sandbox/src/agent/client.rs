@@ -1,0 +1,129 @@
+//! The supervisor's side of the guest agent.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::pty::OpenptFlags;
+use rustix::termios::{self, OptionalActions, Winsize};
+
+use super::protocol::{Command, Request, Stream, Streams, TerminalSettings};
+use crate::channel::{Channel, next_fd};
+
+/// A healthy agent answers at once; a frozen or hostile one must not hold its caller.
+const AGENT_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Agent {
+    channel: Mutex<Channel>,
+    /// The sandbox's own `/dev/pts`, so that terminals are made without trusting the guest.
+    terminals: OwnedFd,
+    /// The guest's uid as the supervisor sees it.
+    owner: rustix::fs::Uid,
+}
+
+/// The near ends of a command's channel and streams.
+#[derive(Debug)]
+pub struct Process {
+    pub(crate) channel: Channel,
+    pub stdin: Option<OwnedFd>,
+    pub stdout: Option<OwnedFd>,
+    pub stderr: Option<OwnedFd>,
+    pub terminal: Option<OwnedFd>,
+}
+
+impl Agent {
+    pub(crate) fn new(channel: Channel, terminals: OwnedFd, owner: u32) -> io::Result<Self> {
+        channel.set_timeout(Some(AGENT_TIMEOUT))?;
+        let owner = rustix::fs::Uid::from_raw(owner);
+        Ok(Self { channel: Mutex::new(channel), terminals, owner })
+    }
+
+    /// The guest gets only new pipes and a new terminal, never a descriptor of the caller's.
+    pub fn start(&self, command: Command) -> io::Result<Process> {
+        let streams = &command.streams;
+        let (channel, far_channel) = Channel::pair()?;
+        channel.set_timeout(Some(AGENT_TIMEOUT))?;
+        let terminal = streams.terminal.as_ref().map(|settings| self.open_terminal(settings));
+        let (terminal, far_terminal) = terminal.transpose()?.unzip();
+        let open = |stream: Stream, guest_reads: bool| match (stream, &far_terminal) {
+            (Stream::Terminal, Some(terminal)) => Ok((None, terminal.try_clone()?)),
+            (Stream::Terminal, None) => Err(io::Error::from(io::ErrorKind::InvalidInput)),
+            (Stream::Pipe, _) => self.open_pipe(guest_reads).map(|(near, far)| (Some(near), far)),
+        };
+        let (stdin, far_stdin) = open(streams.stdin, true)?;
+        let (stdout, far_stdout) = open(streams.stdout, false)?;
+        let (stderr, far_stderr) = match streams.stderr {
+            Some(stream) => open(stream, false)?,
+            None => (None, far_stdout.try_clone()?),
+        };
+        let mut fds =
+            vec![far_channel.as_fd(), far_stdin.as_fd(), far_stdout.as_fd(), far_stderr.as_fd()];
+        fds.extend(far_terminal.as_ref().map(AsFd::as_fd));
+        self.request(&Request::Start(command), &fds)?;
+        Ok(Process { channel, stdin, stdout, stderr, terminal })
+    }
+
+    /// The descriptor comes from the guest: check it before use.
+    pub(crate) fn tcp_socket(&self, ipv6: bool) -> io::Result<OwnedFd> {
+        let (reply, far) = Channel::pair()?;
+        reply.set_timeout(Some(AGENT_TIMEOUT))?;
+        self.request(&Request::TcpSocket { ipv6 }, &[far.as_fd()])?;
+        drop(far);
+        next_fd(&mut reply.receive_with::<()>()?.1.into_iter())
+    }
+
+    fn request(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+        self.channel.lock().unwrap_or_else(PoisonError::into_inner).send_with(request, fds)
+    }
+
+    fn open_pipe(&self, guest_reads: bool) -> io::Result<(OwnedFd, OwnedFd)> {
+        let (reader, writer) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
+        // Opening /dev/stdout reopens the pipe, which only its owner may do.
+        rustix::fs::fchown(&reader, Some(self.owner), None)?;
+        Ok(if guest_reads { (writer, reader) } else { (reader, writer) })
+    }
+
+    fn open_terminal(&self, settings: &TerminalSettings) -> io::Result<(OwnedFd, OwnedFd)> {
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NOFOLLOW;
+        let near = rustix::fs::openat(&self.terminals, "ptmx", flags, Mode::empty())?;
+        rustix::pty::unlockpt(&near)?;
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let far = rustix::pty::ioctl_tiocgptpeer(&near, flags)?;
+        rustix::fs::fchown(&far, Some(self.owner), None)?;
+        let mut modes = termios::tcgetattr(&far)?;
+        settings.apply_to(&mut modes);
+        termios::tcsetattr(&far, OptionalActions::Now, &modes)?;
+        termios::tcsetwinsize(&far, window(settings.rows, settings.columns))?;
+        Ok((near, far))
+    }
+}
+
+pub(super) fn window(rows: u16, columns: u16) -> Winsize {
+    Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }
+}
+
+impl Process {
+    /// For handing the process to another program, which calls [`Self::from_descriptors`].
+    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let streams = [&self.stdin, &self.stdout, &self.stderr, &self.terminal];
+        [self.channel.as_fd()]
+            .into_iter()
+            .chain(streams.into_iter().flatten().map(AsFd::as_fd))
+            .collect()
+    }
+
+    pub fn from_descriptors(streams: &Streams, fds: Vec<OwnedFd>) -> io::Result<Self> {
+        let mut fds = fds.into_iter();
+        let channel = next_fd(&mut fds)?.into();
+        let mut take = |present: bool| present.then(|| next_fd(&mut fds)).transpose();
+        Ok(Self {
+            channel,
+            stdin: take(streams.stdin == Stream::Pipe)?,
+            stdout: take(streams.stdout == Stream::Pipe)?,
+            stderr: take(streams.stderr == Some(Stream::Pipe))?,
+            terminal: take(streams.terminal.is_some())?,
+        })
+    }
+}

@@ -1,0 +1,142 @@
+//! The guest's side: the loop that PID 1 runs.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::process::{self, Pid, Signal, WaitOptions};
+
+use super::client::window;
+use super::protocol::{Command, ProcessEvent, ProcessRequest, Request};
+use crate::attach::signals::{self, Signals};
+use crate::channel::{Channel, next_fd};
+
+struct Child {
+    pid: Pid,
+    channel: Channel,
+    terminal: Option<OwnedFd>,
+}
+
+/// Serves until the supervisor goes away. When PID 1 then exits, the kernel ends the sandbox.
+pub(crate) fn serve(supervisor: &Channel) -> io::Result<()> {
+    let signals = Signals::capture(&[libc::SIGCHLD])?;
+    let mut children: Vec<Child> = Vec::new();
+    loop {
+        let sources = [supervisor.as_fd(), signals.as_fd()].into_iter();
+        let mut waits: Vec<_> = sources
+            .chain(children.iter().map(|child| child.channel.as_fd()))
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+            .collect();
+        rustix::io::retry_on_intr(|| poll(&mut waits, None))?;
+        let ready: Vec<bool> = waits.iter().map(|wait| !wait.revents().is_empty()).collect();
+
+        let mut spoke = ready[2..].iter();
+        children.retain(|child| spoke.next() != Some(&true) || child.obey());
+        if ready[1] {
+            while signals.next().is_some() {}
+            reap(&mut children);
+        }
+        if ready[0] {
+            let (request, fds) = supervisor.receive_with()?;
+            // A failed request drops its channel, which tells the one who asked.
+            let _ = handle(request, &mut fds.into_iter(), &mut children);
+        }
+    }
+}
+
+fn handle(
+    request: Request,
+    fds: &mut impl Iterator<Item = OwnedFd>,
+    children: &mut Vec<Child>,
+) -> io::Result<()> {
+    let channel = Channel::from(next_fd(fds)?);
+    match request {
+        Request::Start(command) => {
+            let streams = [next_fd(fds)?, next_fd(fds)?, next_fd(fds)?];
+            let terminal = fds.next();
+            match spawn(command, streams, terminal.as_ref()) {
+                Ok(pid) => children.push(Child { pid, channel, terminal }),
+                Err(error) => {
+                    let os_error = error.raw_os_error().unwrap_or(libc::EINVAL);
+                    channel.send(&ProcessEvent::NotStarted { os_error })?;
+                }
+            }
+            Ok(())
+        }
+        Request::TcpSocket { ipv6 } => {
+            let family = if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
+            let socket =
+                rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+            channel.send_with(&(), &[socket.as_fd()])
+        }
+    }
+}
+
+fn spawn(command: Command, streams: [OwnedFd; 3], terminal: Option<&OwnedFd>) -> io::Result<Pid> {
+    let (program, arguments) =
+        command.arguments.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let [stdin, stdout, stderr] = streams;
+    let mut child = std::process::Command::new(program);
+    child.args(arguments).env_clear().envs(command.environment).current_dir(command.folder);
+    child.stdin(stdin).stdout(stdout).stderr(stderr);
+
+    // The kernel ignores Ctrl-Z in a session's leading group. So PID 1 leads the session, as a
+    // shell would, unless it already has a terminal.
+    let in_our_session = terminal.is_some_and(|fd| process::ioctl_tiocsctty(fd).is_ok());
+    let terminal = terminal.map(OwnedFd::try_clone).transpose()?;
+    let enter_foreground = move || {
+        match &terminal {
+            Some(terminal) if in_our_session => {
+                process::setpgid(None, None)?;
+                signals::set_mask(&[libc::SIGTTOU]);
+                rustix::termios::tcsetpgrp(terminal, process::getpid())?;
+            }
+            _ => {
+                process::setsid()?;
+                terminal.as_ref().map(process::ioctl_tiocsctty).transpose()?;
+            }
+        }
+        signals::set_mask(&[]);
+        Ok(())
+    };
+    // SAFETY: the closure runs between fork and exec, and makes only system calls.
+    unsafe { child.pre_exec(enter_foreground) };
+    Ok(Pid::from_child(&child.spawn()?))
+}
+
+fn reap(children: &mut Vec<Child>) {
+    while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+        let Some(index) = children.iter().position(|child| child.pid == pid) else { continue };
+        let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+        // If nobody listens any more, the next poll drops the child.
+        let _ = match code {
+            Some(code) => {
+                children.remove(index).channel.send(&ProcessEvent::Exited { status: code as u8 })
+            }
+            None => children[index].channel.send(&ProcessEvent::Stopped),
+        };
+    }
+}
+
+impl Child {
+    /// Carries out one request. Returns false once whoever started the command has gone.
+    fn obey(&self) -> bool {
+        let request = self.channel.receive();
+        // The process may have just ended, which `reap` reports.
+        let _ = match request {
+            Ok(ProcessRequest::Signal { number, whole_group }) => {
+                let signal = Signal::from_named_raw(number).unwrap_or(Signal::TERM);
+                match whole_group {
+                    true => process::kill_process_group(self.pid, signal),
+                    false => process::kill_process(self.pid, signal),
+                }
+            }
+            Ok(ProcessRequest::Resize { rows, columns }) => (self.terminal.as_ref())
+                .map_or(Ok(()), |fd| rustix::termios::tcsetwinsize(fd, window(rows, columns))),
+            Err(_) => process::kill_process_group(self.pid, Signal::HUP),
+        };
+        request.is_ok()
+    }
+}

@@ -1,0 +1,111 @@
+//! Memory, CPU and process limits: by cgroup where one can be had, else by rlimit.
+
+mod cgroup;
+mod hierarchy;
+
+use std::fmt;
+use std::io;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use cgroup::Cgroups;
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Limits {
+    /// In bytes.
+    pub memory: Option<u64>,
+    pub cpus: Option<f64>,
+    /// Threads count too.
+    pub processes: Option<u32>,
+}
+
+/// One limit, and what enforces it.
+#[derive(Debug, Clone, Serialize)]
+pub struct Applied {
+    pub limit: &'static str,
+    pub value: f64,
+    pub by: Mechanism,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mechanism {
+    Cgroup,
+    Rlimit,
+    Affinity,
+}
+
+impl Limits {
+    /// Applies to the calling process and its descendants.
+    pub(crate) fn apply_as_rlimits(&self) -> io::Result<()> {
+        // Runtimes reserve far more address space than they use, so RLIMIT_AS would break them.
+        lower(Resource::Data, self.memory)?;
+        // It counts within the user namespace, so the user's other processes do not use it up.
+        lower(Resource::Nproc, self.processes.map(u64::from))?;
+        if let Some(cpus) = self.cpus {
+            let allowed = sched_getaffinity(None)?;
+            // Starting at the current CPU spreads several sandboxes over the machine.
+            let first = rustix::thread::sched_getcpu();
+            let usable =
+                (first..CpuSet::MAX_CPU).chain(0..first).filter(|&cpu| allowed.is_set(cpu));
+            let mut chosen = CpuSet::new();
+            usable.take(cpus.ceil() as usize).for_each(|cpu| chosen.set(cpu));
+            sched_setaffinity(None, &chosen)?;
+        }
+        Ok(())
+    }
+
+    /// `fallback` holds those of the limits that no cgroup took.
+    fn report(&self, fallback: &Self) -> Vec<Applied> {
+        let applied = |limit, value: Option<f64>, fell_back: bool, otherwise| {
+            Some(Applied {
+                limit,
+                value: value?,
+                by: if fell_back { otherwise } else { Mechanism::Cgroup },
+            })
+        };
+        let cpus = fallback.cpus.map(f64::ceil).or(self.cpus);
+        [
+            applied(
+                "memory",
+                self.memory.map(|bytes| bytes as f64),
+                fallback.memory.is_some(),
+                Mechanism::Rlimit,
+            ),
+            applied("cpus", cpus, fallback.cpus.is_some(), Mechanism::Affinity),
+            applied(
+                "processes",
+                self.processes.map(f64::from),
+                fallback.processes.is_some(),
+                Mechanism::Rlimit,
+            ),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+}
+
+impl fmt::Display for Applied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const MEBIBYTE: f64 = 1024.0 * 1024.0;
+        match self.limit {
+            "memory" => write!(f, "memory {:.0} MiB", self.value / MEBIBYTE)?,
+            limit => write!(f, "{limit} {}", self.value)?,
+        }
+        f.write_str(match self.by {
+            Mechanism::Cgroup => " by cgroup",
+            Mechanism::Rlimit if self.limit == "memory" => " for each process by rlimit",
+            Mechanism::Rlimit => " by rlimit",
+            Mechanism::Affinity => " by CPU affinity",
+        })
+    }
+}
+
+fn lower(resource: Resource, limit: Option<u64>) -> io::Result<()> {
+    let Some(limit) = limit else { return Ok(()) };
+    let limit = Some(getrlimit(resource).maximum.map_or(limit, |maximum| maximum.min(limit)));
+    Ok(setrlimit(resource, Rlimit { current: limit, maximum: limit })?)
+}

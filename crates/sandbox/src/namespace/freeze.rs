@@ -1,0 +1,99 @@
+//! Stops and continues every process of a sandbox, from outside it.
+
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::fs::{Dir, Mode, OFlags};
+use rustix::process::{Signal, pidfd_send_signal};
+
+/// Together about two seconds, for processes to finish the system call that they are in.
+const MAX_ROUNDS: usize = 1000;
+const ROUND_PAUSE: Duration = Duration::from_millis(2);
+
+pub(super) struct Freezer {
+    /// `cgroup.freeze`. Without it, signals do the work.
+    cgroup_file: Option<PathBuf>,
+    /// The sandbox's own /proc.
+    processes: OwnedFd,
+    holds: usize,
+    /// Jobs that were stopped already are not listed, so they stay stopped.
+    stopped: Vec<u32>,
+}
+
+impl Freezer {
+    pub fn new(cgroup_file: Option<PathBuf>, processes: OwnedFd) -> Self {
+        Self { cgroup_file, processes, holds: 0, stopped: Vec::new() }
+    }
+
+    /// After an error the hold still counts, since some processes may have stopped.
+    pub fn freeze(&mut self) -> io::Result<()> {
+        self.holds += 1;
+        if let Some(file) = &self.cgroup_file {
+            std::fs::write(file, "1")?;
+        }
+        for _ in 0..MAX_ROUNDS {
+            let settled = match &self.cgroup_file {
+                Some(file) => std::fs::read_to_string(file.with_file_name("cgroup.events"))?
+                    .contains("frozen 1"),
+                None => self.stop_running()?,
+            };
+            if settled {
+                return Ok(());
+            }
+            std::thread::sleep(ROUND_PAUSE);
+        }
+        Err(io::Error::new(io::ErrorKind::TimedOut, "some processes did not stop"))
+    }
+
+    pub fn thaw(&mut self) -> io::Result<()> {
+        self.holds = self.holds.saturating_sub(1);
+        if self.holds > 0 {
+            return Ok(());
+        }
+        // Children first, so that no shell sees its job as stopped.
+        for pid in std::mem::take(&mut self.stopped).into_iter().rev() {
+            let _ = self.open(pid).and_then(|process| pidfd_send_signal(process, Signal::CONT));
+        }
+        self.cgroup_file.as_ref().map_or(Ok(()), |file| std::fs::write(file, "0"))
+    }
+
+    /// Returns whether nothing was left to stop.
+    fn stop_running(&mut self) -> io::Result<bool> {
+        let listing = rustix::fs::openat(&self.processes, ".", OFlags::CLOEXEC, Mode::empty())?;
+        let pids = Dir::new(listing)?
+            .filter_map(|entry| entry.ok()?.file_name().to_str().ok()?.parse().ok());
+        let mut settled = true;
+        for pid in pids {
+            let Ok(process) = self.open(pid) else { continue };
+            let Some(state) = state_of(&process).filter(|state| !b"Tt".contains(state)) else {
+                continue;
+            };
+            let _ = pidfd_send_signal(&process, Signal::STOP);
+            if !self.stopped.contains(&pid) {
+                self.stopped.push(pid);
+            }
+            // A zombie never stops, and one that waits in the kernel stops on its way out.
+            if !b"ZD".contains(&state) {
+                settled = false;
+                // A parent that is still awake would be told that its children have stopped.
+                std::thread::yield_now();
+            }
+        }
+        Ok(settled)
+    }
+
+    fn open(&self, pid: u32) -> rustix::io::Result<OwnedFd> {
+        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+        rustix::fs::openat(&self.processes, pid.to_string(), flags, Mode::empty())
+    }
+}
+
+fn state_of(process: &OwnedFd) -> Option<u8> {
+    let file = rustix::fs::openat(process, "stat", OFlags::CLOEXEC, Mode::empty()).ok()?;
+    let mut stat = Vec::new();
+    std::fs::File::from(file).read_to_end(&mut stat).ok()?;
+    // The name before it is the guest's to choose, brackets included.
+    stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2).copied()
+}

@@ -1,0 +1,90 @@
+//! The first process in the new namespaces, from its exec until it becomes the guest agent.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::process::{Gid, Uid};
+use rustix::thread;
+use serde::{Deserialize, Serialize};
+
+use super::confine::{self, SocketGuard};
+use super::mounts::Trees;
+use super::plan::{Content, Plan};
+use super::spawn::{GATE_CHANNEL_FD, GATE_NAME};
+use crate::channel::Channel;
+use crate::error::{Result, Step};
+use crate::limits::Limits;
+use crate::wall::GateSockets;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Orders {
+    pub plan: Plan,
+    pub socket_guard: SocketGuard,
+    pub rlimits: Limits,
+    pub own_uid_range: bool,
+}
+
+/// Never returns in a process that was started as a sandbox's gate.
+pub fn run_if_gate() {
+    let named =
+        std::env::args_os().next().is_some_and(|name| name.as_bytes() == GATE_NAME.to_bytes());
+    if !named || !rustix::process::getpid().is_init() {
+        return;
+    }
+    // SAFETY: the supervisor put the channel at this number, and nothing else here knows of it.
+    let channel = Channel::from(unsafe { OwnedFd::from_raw_fd(GATE_CHANNEL_FD) });
+    let _ = match set_up(&channel) {
+        Ok(()) => crate::agent::init::serve(&channel),
+        Err(error) => channel.send(&Result::<()>::Err(error)),
+    };
+    std::process::exit(1);
+}
+
+fn set_up(channel: &Channel) -> Result<()> {
+    let report = |fds: &[BorrowedFd<'_>]| {
+        channel.send_with(&Result::Ok(()), fds).step("report to the supervisor")
+    };
+    rustix::io::fcntl_setfd(channel, rustix::io::FdFlags::CLOEXEC).step("guard the channel")?;
+    let _ = thread::set_name(GATE_NAME);
+    report(&[])?;
+    let (orders, shifted_trees) = Orders::receive(channel).step("read the sandbox's plan")?;
+
+    // The supervisor loads the rules while the filesystem is being built.
+    report(&GateSockets::create(&orders.plan.wall)?.descriptors())?;
+
+    // Host paths are opened under the caller's uid, which can reach them.
+    let trees = Trees::open(&orders.plan.entries, shifted_trees)?;
+    if orders.own_uid_range {
+        leave_host_root().step("drop root")?;
+    }
+    let mut handles = trees.assemble(&orders.plan.entries, orders.rlimits.memory)?;
+    handles.extend(confine::enter_guest(&orders)?);
+    report(&handles.iter().map(AsFd::as_fd).collect::<Vec<_>>())
+}
+
+fn leave_host_root() -> rustix::io::Result<()> {
+    thread::set_thread_groups(&[])?;
+    thread::set_thread_res_gid(Gid::ROOT, Gid::ROOT, Gid::ROOT)?;
+    thread::set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT)
+}
+
+impl Orders {
+    pub fn send(&self, channel: &Channel, trees: &[OwnedFd]) -> io::Result<()> {
+        channel.send_with(self, &trees.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+        self.plan.entries.iter().try_for_each(|entry| match &entry.content {
+            Content::File(bytes) => channel.send_bytes(bytes, &[]),
+            _ => Ok(()),
+        })
+    }
+
+    fn receive(channel: &Channel) -> io::Result<(Self, Vec<OwnedFd>)> {
+        let (mut orders, trees) = channel.receive_with::<Self>()?;
+        for entry in &mut orders.plan.entries {
+            if let Content::File(bytes) = &mut entry.content {
+                *bytes = channel.receive_bytes()?.0;
+            }
+        }
+        Ok((orders, trees))
+    }
+}

@@ -1,0 +1,217 @@
+//! The namespace back end.
+//!
+//! One process is cloned into new namespaces. As the *gate* it sets up the network and the root
+//! filesystem. Then it moves into a child user namespace, which holds no capability over either,
+//! confines itself, and stays on as the guest agent.
+
+mod confine;
+mod connect_broker;
+mod freeze;
+mod gate;
+mod identity;
+mod mounts;
+mod plan;
+mod restrictions;
+mod seccomp;
+mod spawn;
+
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use ipnet::Ipv4Net;
+use rustix::net::sockopt;
+use stockade_policy::Ports;
+
+use crate::agent::Agent;
+use crate::channel::{Channel, next_fd};
+use crate::error::{Result, SandboxError, Step};
+use crate::limits::{Applied, Cgroups, Limits};
+use crate::wall::{GateSockets, RaisedWall};
+pub use confine::SocketGuard;
+pub(crate) use confine::landlock_version;
+use freeze::Freezer;
+pub use gate::run_if_gate;
+pub use identity::{Guest, HostIdentity};
+pub use plan::{Content, Entry, Plan};
+use spawn::Child;
+
+/// Set-up takes milliseconds. This only ends a wait on a hung filesystem.
+const SETUP_TIMEOUT: Duration = Duration::from_secs(60);
+/// Reached only by a server inside whose queue is full.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A sandbox whose namespaces are being made. Other start-up work can overlap with that.
+pub struct Starting {
+    child: Child,
+    channel: Channel,
+    cgroups: Cgroups,
+    identity: HostIdentity,
+    socket_guard: SocketGuard,
+}
+
+/// Dropping it kills every process inside and waits until they are gone.
+pub struct Sandbox {
+    // Fields drop in order: the processes go before their cgroups and their uid range.
+    child: Child,
+    agent: Agent,
+    freezer: Mutex<Freezer>,
+    cgroups: Cgroups,
+    network_cookie: u64,
+    socket_guard: SocketGuard,
+    identity: HostIdentity,
+}
+
+impl Starting {
+    /// The kernel kills the sandbox when the calling *thread* ends, so call this from one that
+    /// outlives it. The program's `main` must begin with [`run_if_gate`].
+    pub fn new(limits: Limits) -> Result<Self> {
+        let socket_guard = SocketGuard::choose()?;
+        let identity = HostIdentity::claim()?;
+        let cgroups = Cgroups::create(limits);
+        let (channel, far) = Channel::pair().step("make the gate's channel")?;
+        channel.set_timeout(Some(SETUP_TIMEOUT)).step("make the gate's channel")?;
+        let child = spawn::gate(far.as_fd(), &cgroups)
+            .step("create the sandbox's namespaces")
+            .map_err(restrictions::explain)?;
+        Ok(Self { child, channel, cgroups, identity, socket_guard })
+    }
+
+    pub fn identity(&self) -> &HostIdentity {
+        &self.identity
+    }
+
+    /// Returns with the wall up and the guest confined, before any command runs.
+    pub fn finish(
+        self,
+        plan: Plan,
+        address_rules: &[(Ipv4Net, Ports)],
+    ) -> Result<(Sandbox, RaisedWall)> {
+        self.await_step().map_err(restrictions::explain)?;
+        self.identity.map_into(self.child.pid()).map_err(restrictions::explain)?;
+        let trees = self.identity.shifted_trees(&plan.entries)?;
+        let wall_plan = plan.wall.clone();
+        let orders = gate::Orders {
+            plan,
+            socket_guard: self.socket_guard,
+            rlimits: self.cgroups.left_to_rlimits(),
+            own_uid_range: self.identity.has_own_range(),
+        };
+        orders.send(&self.channel, &trees).step("instruct the gate")?;
+
+        let sockets = self.await_step().map_err(restrictions::explain)?;
+        let sockets = GateSockets::from_descriptors(sockets).step("take the gate's sockets")?;
+        let wall = sockets.raise(&wall_plan, address_rules)?;
+
+        let handles = self.await_step().map_err(restrictions::explain)?;
+        let sandbox = self.adopt(handles, &wall).step("take over the sandbox")?;
+        Ok((sandbox, wall))
+    }
+
+    fn await_step(&self) -> Result<Vec<OwnedFd>> {
+        let (outcome, fds) = self.channel.receive_with::<Result<()>>().map_err(|cause| {
+            SandboxError::new(
+                format!("the sandbox ended while it was being set up ({cause})"),
+                "If you set a memory limit, raise it. Otherwise run `stockade doctor`.",
+            )
+        })?;
+        outcome.map(|()| fds)
+    }
+
+    fn adopt(self, handles: Vec<OwnedFd>, wall: &RaisedWall) -> io::Result<Sandbox> {
+        let Self { child, channel, cgroups, identity, socket_guard } = self;
+        let handles = &mut handles.into_iter();
+        let (terminals, processes) = (next_fd(handles)?, next_fd(handles)?);
+        if socket_guard == SocketGuard::Broker {
+            connect_broker::start(next_fd(handles)?, next_fd(handles)?.into(), identity.ids())?;
+        }
+        Ok(Sandbox {
+            agent: Agent::new(channel, terminals, identity.ids().0)?,
+            freezer: Mutex::new(Freezer::new(cgroups.freeze_file(), processes)),
+            network_cookie: network_cookie(&wall.listeners.proxy)?,
+            child,
+            cgroups,
+            socket_guard,
+            identity,
+        })
+    }
+}
+
+impl Sandbox {
+    pub fn agent(&self) -> &Agent {
+        &self.agent
+    }
+
+    /// Stops every process. Calls nest: each needs its own [`Self::thaw`].
+    pub fn freeze(&self) -> io::Result<()> {
+        self.freezer().freeze()
+    }
+
+    pub fn thaw(&self) -> io::Result<()> {
+        self.freezer().thaw()
+    }
+
+    /// Kills PID 1, and with it everything inside, frozen or not.
+    pub fn kill(&self) {
+        self.child.kill();
+    }
+
+    /// Kills, and returns once every process is gone.
+    pub fn end(&self) {
+        self.child.end();
+    }
+
+    /// Connects to a server inside. It blocks.
+    pub fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
+        let socket = self.agent.tcp_socket(address.is_ipv6())?;
+        if network_cookie(&socket)? != self.network_cookie
+            || sockopt::socket_protocol(&socket)? != Some(rustix::net::ipproto::TCP)
+        {
+            return Err(io::Error::other("the guest agent sent a foreign descriptor"));
+        }
+        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(CONNECT_TIMEOUT))?;
+        rustix::net::connect(&socket, &address)?;
+        Ok(socket.into())
+    }
+
+    pub fn limits(&self) -> Vec<Applied> {
+        self.cgroups.applied()
+    }
+
+    /// How many processes the kernel has killed for passing the memory limit.
+    pub fn memory_kills(&self) -> u64 {
+        self.cgroups.memory_kills()
+    }
+
+    pub fn socket_guard(&self) -> SocketGuard {
+        self.socket_guard
+    }
+
+    pub fn host_uid(&self) -> u32 {
+        self.identity.ids().0
+    }
+
+    fn freezer(&self) -> MutexGuard<'_, Freezer> {
+        self.freezer.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Identifies the network namespace that a socket belongs to.
+fn network_cookie(socket: &impl AsFd) -> io::Result<u64> {
+    const SO_NETNS_COOKIE: i32 = 71;
+    let (mut cookie, mut length) = (0u64, size_of::<u64>() as libc::socklen_t);
+    let fd = std::os::fd::AsRawFd::as_raw_fd(&socket.as_fd());
+    // SAFETY: the kernel writes at most `length` bytes to `cookie`.
+    crate::error::checked(unsafe {
+        libc::getsockopt(
+            fd,
+            libc::SOL_SOCKET,
+            SO_NETNS_COOKIE,
+            (&raw mut cookie).cast(),
+            &mut length,
+        )
+    })?;
+    Ok(cookie)
+}

@@ -1,0 +1,53 @@
+//! What a namespace sandbox is to contain, as data.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::Guest;
+use crate::wall::WallPlan;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub hostname: String,
+    pub guest: Guest,
+    pub wall: WallPlan,
+    /// The root filesystem, built in this order on top of `/dev`, `/proc` and `/sys`.
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub target: PathBuf,
+    pub content: Content,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Content {
+    /// A host folder or file, read-only, with its owners as they are. The path is canonical.
+    System(PathBuf),
+    /// A host folder or file whose owner is the guest. The path is canonical.
+    Shared {
+        source: PathBuf,
+        writable: bool,
+    },
+    /// An empty, writable folder in memory.
+    Scratch {
+        mode: u32,
+    },
+    Link(PathBuf),
+    /// The bytes travel beside the plan, since JSON would be slow for them.
+    File(#[serde(skip)] Vec<u8>),
+    /// If the target exists, this path of the guest takes its place, read-only.
+    ReplacedBy(PathBuf),
+    /// If the target exists, something empty and read-only covers it.
+    Hidden,
+    /// If the target exists, it becomes a mount point, which cannot be renamed or removed.
+    Pinned,
+}
+
+impl Entry {
+    pub fn new(target: impl Into<PathBuf>, content: Content) -> Self {
+        Self { target: target.into(), content }
+    }
+}

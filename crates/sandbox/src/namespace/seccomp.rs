@@ -1,0 +1,219 @@
+//! The system calls that the guest may not make.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use seccompiler::SeccompCmpOp::{self, Eq, MaskedEq, Ne};
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
+};
+
+use crate::arch;
+use crate::error::checked;
+
+/// Numbers that are the same on every architecture, and newer than some C libraries.
+const SYS_FCHMODAT2: i64 = 452;
+const SYS_OPEN_TREE_ATTR: i64 = 467;
+
+const DENIED: &[i64] = &[
+    // Namespaces and mounts.
+    libc::SYS_setns,
+    libc::SYS_mount,
+    libc::SYS_umount2,
+    libc::SYS_pivot_root,
+    libc::SYS_open_tree,
+    SYS_OPEN_TREE_ATTR,
+    libc::SYS_move_mount,
+    libc::SYS_fsopen,
+    libc::SYS_fsconfig,
+    libc::SYS_fsmount,
+    libc::SYS_fspick,
+    libc::SYS_mount_setattr,
+    libc::SYS_open_by_handle_at,
+    // Large kernel surfaces.
+    libc::SYS_bpf,
+    libc::SYS_perf_event_open,
+    libc::SYS_userfaultfd,
+    libc::SYS_fanotify_init,
+    libc::SYS_io_uring_setup,
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_uring_register,
+    // Keyrings are not namespaced.
+    libc::SYS_add_key,
+    libc::SYS_request_key,
+    libc::SYS_keyctl,
+    // The machine itself.
+    libc::SYS_init_module,
+    libc::SYS_finit_module,
+    libc::SYS_delete_module,
+    libc::SYS_kexec_load,
+    arch::SYS_KEXEC_FILE_LOAD,
+    libc::SYS_reboot,
+    libc::SYS_swapon,
+    libc::SYS_swapoff,
+    libc::SYS_acct,
+    libc::SYS_quotactl,
+    libc::SYS_quotactl_fd,
+    libc::SYS_syslog,
+    libc::SYS_settimeofday,
+    libc::SYS_clock_settime,
+    libc::SYS_vhangup,
+];
+
+/// Their flags are in memory, where a filter cannot look. Callers fall back to the older calls.
+const ABSENT: [i64; 2] = [libc::SYS_clone3, libc::SYS_openat2];
+
+const NAMESPACE_FLAGS: [i32; 7] = [
+    libc::CLONE_NEWUSER,
+    libc::CLONE_NEWNS,
+    libc::CLONE_NEWNET,
+    libc::CLONE_NEWPID,
+    libc::CLONE_NEWIPC,
+    libc::CLONE_NEWUTS,
+    libc::CLONE_NEWCGROUP,
+];
+const TERMINAL_INJECTION: [libc::Ioctl; 3] = [libc::TIOCSTI, libc::TIOCLINUX, libc::TIOCSETD];
+const FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+const IP_PROTOCOLS: [i32; 5] =
+    [0, libc::IPPROTO_TCP, libc::IPPROTO_UDP, libc::IPPROTO_ICMP, libc::IPPROTO_ICMPV6];
+const NETLINK_PROTOCOLS: [i32; 2] = [libc::NETLINK_ROUTE, libc::NETLINK_SOCK_DIAG];
+const SOCKET_TYPE_MASK: u64 = 0xf;
+
+#[derive(Clone, Copy)]
+pub(super) struct Options {
+    pub broker_connect: bool,
+    /// Set-group-id is allowed where the files stay the caller's own: shared folders rely on it.
+    pub forbid_setgid_files: bool,
+    /// The CPU limit is an affinity mask, which the guest could otherwise widen.
+    pub pin_cpus: bool,
+}
+
+/// An argument's position, a comparison and a value. All of a rule's tests must hold.
+type Test = (u8, SeccompCmpOp, u64);
+/// For each call, the rules that refuse it. With none, it is always refused.
+type Calls = BTreeMap<i64, Vec<Vec<Test>>>;
+
+/// Returns the descriptor on which brokered calls arrive, if any do.
+pub(super) fn install(options: Options) -> io::Result<Option<OwnedFd>> {
+    let program = compile(options).map_err(io::Error::other)?;
+    let header = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr() as *mut _ };
+    // A signal must not restart a `connect` that the broker has begun.
+    let listen =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    let flags = if options.broker_connect { listen } else { 0 };
+    // SAFETY: the kernel copies the program, whose instructions have the layout that it expects.
+    // With the listener flag it returns a new descriptor.
+    unsafe {
+        let fd = checked(libc::syscall(
+            libc::SYS_seccomp,
+            libc::SECCOMP_SET_MODE_FILTER,
+            flags,
+            &header,
+        ))?;
+        Ok(options.broker_connect.then(|| OwnedFd::from_raw_fd(fd as i32)))
+    }
+}
+
+/// seccompiler gives a filter one action, and each filter costs time to load. The groups name
+/// different calls, so their programs can be chained: each falls through to the next.
+fn compile(options: Options) -> Result<BpfProgram, BackendError> {
+    let errno = |code: i32| libc::SECCOMP_RET_ERRNO | code as u32;
+    let mut program = Vec::new();
+    for (calls, code) in [
+        (denied(options), libc::EPERM),
+        (ABSENT.map(|call| (call, vec![])).into(), libc::ENOSYS),
+        (foreign_sockets(options), libc::EAFNOSUPPORT),
+    ] {
+        program.extend(filter(calls, SeccompAction::Errno(code as u32))?);
+        program.pop();
+    }
+    // What is left needs actions and comparisons that seccompiler lacks.
+    let step = |code: u32, jf: u8, k: u32| sock_filter { code: code as u16, jt: 0, jf, k };
+    let verdict = |action| step(libc::BPF_RET | libc::BPF_K, 0, action);
+    let when = |test, number| step(libc::BPF_JMP | test | libc::BPF_K, 1, number);
+    program.push(step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0));
+    program
+        .extend([when(libc::BPF_JGE, arch::FIRST_FOREIGN_SYSCALL), verdict(errno(libc::ENOSYS))]);
+    if options.broker_connect {
+        let connect = when(libc::BPF_JEQ, libc::SYS_connect as u32);
+        program.extend([connect, verdict(libc::SECCOMP_RET_USER_NOTIF)]);
+    }
+    program.push(verdict(libc::SECCOMP_RET_ALLOW));
+    Ok(program)
+}
+
+fn denied(options: Options) -> Calls {
+    let always = DENIED.iter().chain(arch::EXTRA_DENIED_SYSCALLS);
+    let mut calls: Calls = always.map(|&call| (call, vec![])).collect();
+    if options.pin_cpus {
+        calls.insert(libc::SYS_sched_setaffinity, vec![]);
+    }
+    for call in [libc::SYS_clone, libc::SYS_unshare] {
+        calls.insert(call, NAMESPACE_FLAGS.map(|flag| vec![has(0, flag as u64)]).into());
+    }
+    calls.insert(libc::SYS_ioctl, TERMINAL_INJECTION.map(|code| vec![(1, Eq, code as _)]).into());
+
+    // `nosuid` holds only inside: on the host, such a file would run with its owner's rights.
+    let bits = [libc::S_ISUID, libc::S_ISGID].map(u64::from);
+    let bits = &bits[..if options.forbid_setgid_files { 2 } else { 1 }];
+    let set_mode = [
+        (libc::SYS_fchmod, 1),
+        (libc::SYS_fchmodat, 2),
+        (SYS_FCHMODAT2, 2),
+        (libc::SYS_mknodat, 2),
+    ];
+    for &(call, mode) in set_mode.iter().chain(arch::EXTRA_MODE_SYSCALLS) {
+        calls.insert(call, bits.iter().map(|&bit| vec![has(mode, bit)]).collect());
+    }
+    for &(call, flags) in [(libc::SYS_openat, 2)].iter().chain(arch::EXTRA_OPEN_SYSCALLS) {
+        let creating = [libc::O_CREAT, libc::O_TMPFILE & !libc::O_DIRECTORY];
+        let rules = creating.into_iter().flat_map(|flag| {
+            bits.iter().map(move |&bit| vec![has(flags, flag as u64), has(flags + 1, bit)])
+        });
+        calls.insert(call, rules.collect());
+    }
+    calls
+}
+
+/// Some families, such as vsock, ignore network namespaces, and others load kernel modules.
+fn foreign_sockets(options: Options) -> Calls {
+    let none_of = |argument: u8, values: &[i32]| -> Vec<Test> {
+        values.iter().map(|&value| (argument, Ne, value as u64)).collect()
+    };
+    let family = |family: i32| vec![(0, Eq, family as u64)];
+    let mut rules = vec![
+        none_of(0, &FAMILIES),
+        [family(libc::AF_INET), none_of(2, &IP_PROTOCOLS)].concat(),
+        [family(libc::AF_INET6), none_of(2, &IP_PROTOCOLS)].concat(),
+        [family(libc::AF_NETLINK), none_of(2, &NETLINK_PROTOCOLS)].concat(),
+    ];
+    if options.broker_connect {
+        // A datagram can name its destination without `connect`, so the broker would not see it.
+        for kind in [libc::SOCK_DGRAM, libc::SOCK_RAW] {
+            let is_kind = (1, MaskedEq(SOCKET_TYPE_MASK), kind as u64);
+            rules.push([family(libc::AF_UNIX), vec![is_kind]].concat());
+        }
+    }
+    [(libc::SYS_socket, rules.clone()), (libc::SYS_socketpair, rules)].into()
+}
+
+fn has(argument: u8, bit: u64) -> Test {
+    (argument, MaskedEq(bit), bit)
+}
+
+fn filter(calls: Calls, action: SeccompAction) -> Result<BpfProgram, BackendError> {
+    // The kernel reads these arguments as 32 bits, so the upper half must not matter here either.
+    let condition = |(argument, operator, value)| {
+        SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value)
+    };
+    let rule = |tests: Vec<Test>| {
+        SeccompRule::new(tests.into_iter().map(condition).collect::<Result<_, _>>()?)
+    };
+    let mut compiled = BTreeMap::new();
+    for (call, rules) in calls {
+        compiled.insert(call, rules.into_iter().map(rule).collect::<Result<_, _>>()?);
+    }
+    SeccompFilter::new(compiled, SeccompAction::Allow, action, arch::SECCOMP_ARCH)?.try_into()
+}

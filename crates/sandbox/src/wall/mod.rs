@@ -1,0 +1,148 @@
+//! The wall: a network namespace with no uplink, whose kernel refuses and logs all traffic but
+//! that to the resolver and to addresses that the resolver has handed out.
+
+mod expression;
+mod interface;
+pub(crate) mod netlink;
+mod refusals;
+mod rules;
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Mutex, PoisonError};
+
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+use stockade_policy::Ports;
+
+use crate::channel::next_fd;
+use crate::error::{Result, Step};
+use netlink::Netlink;
+pub use refusals::{Refusal, RefusalLog};
+
+const DNS_PORT: u16 = 53;
+/// Above the ephemeral range and unassigned, so that no server in the guest wants it.
+const PROXY_PORT: u16 = 61080;
+/// A burst of connections must queue, not wait a second for a retransmitted SYN.
+const LISTEN_BACKLOG: i32 = 4096;
+
+pub(crate) const NFTABLES_REMEDY: &str = "The wall needs nftables with NAT, reject and log. As root: \
+    modprobe -a nf_tables nft_chain_nat nft_nat nft_ct nft_reject_inet nft_log nfnetlink_log";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct WallPlan {
+    pub synthetic_range: Ipv4Net,
+    /// Ports of the sandbox's loopback on which the supervisor listens.
+    pub host_ports: Vec<u16>,
+}
+
+impl WallPlan {
+    /// Where the resolver and the proxy listen.
+    pub fn gate_address(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.synthetic_range.network().to_bits() + 1)
+    }
+
+    pub fn guest_address(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.synthetic_range.network().to_bits() + 2)
+    }
+}
+
+/// Sockets made inside the namespace, to be served from outside it.
+pub struct Listeners {
+    pub dns_udp: UdpSocket,
+    pub dns_tcp: TcpListener,
+    pub proxy: TcpListener,
+    pub host_ports: Vec<TcpListener>,
+}
+
+/// All that the supervisor holds of the namespace. A socket keeps the namespace it was made in.
+pub(crate) struct GateSockets {
+    nftables: Netlink,
+    log: Netlink,
+    listeners: Listeners,
+}
+
+impl GateSockets {
+    /// Sets up the calling process's network namespace, which must be new.
+    pub fn create(plan: &WallPlan) -> Result<Self> {
+        let has_ipv6 = interface::configure(plan).step("set up the sandbox's loopback")?;
+        let netfilter = || {
+            Netlink::open(Some(rustix::net::netlink::NETFILTER))
+                .step("open a netfilter socket")
+                .map_err(|error| error.with_remedy(NFTABLES_REMEDY))
+        };
+        let gate = plan.gate_address();
+        let mut host_ports = Vec::new();
+        for &port in &plan.host_ports {
+            host_ports.push(listen((Ipv4Addr::LOCALHOST, port).into())?);
+            if has_ipv6 {
+                host_ports.push(listen((Ipv6Addr::LOCALHOST, port).into())?);
+            }
+        }
+        let listeners = Listeners {
+            dns_udp: UdpSocket::bind((gate, DNS_PORT)).step("start the sandbox's resolver")?,
+            dns_tcp: listen((gate, DNS_PORT).into())?,
+            proxy: listen((gate, PROXY_PORT).into())?,
+            host_ports,
+        };
+        Ok(Self { nftables: netfilter()?, log: netfilter()?, listeners })
+    }
+
+    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let Listeners { dns_udp, dns_tcp, proxy, host_ports } = &self.listeners;
+        [self.nftables.as_fd(), self.log.as_fd(), dns_udp.as_fd(), dns_tcp.as_fd(), proxy.as_fd()]
+            .into_iter()
+            .chain(host_ports.iter().map(AsFd::as_fd))
+            .collect()
+    }
+
+    pub fn from_descriptors(fds: Vec<OwnedFd>) -> io::Result<Self> {
+        let fds = &mut fds.into_iter();
+        Ok(Self {
+            nftables: next_fd(fds)?.into(),
+            log: next_fd(fds)?.into(),
+            listeners: Listeners {
+                dns_udp: next_fd(fds)?.into(),
+                dns_tcp: next_fd(fds)?.into(),
+                proxy: next_fd(fds)?.into(),
+                host_ports: fds.map(Into::into).collect(),
+            },
+        })
+    }
+
+    /// Loads the rules, from outside. `address_rules` are bare addresses that may reach the proxy.
+    pub fn raise(self, plan: &WallPlan, address_rules: &[(Ipv4Net, Ports)]) -> Result<RaisedWall> {
+        let refusals = rules::load(&self.nftables, plan, address_rules)
+            .and_then(|()| RefusalLog::subscribe(self.log))
+            .step("load the wall's nftables rules")
+            .map_err(|error| error.with_remedy(NFTABLES_REMEDY))?;
+        Ok(RaisedWall {
+            wall: Wall(Mutex::new(self.nftables)),
+            refusals,
+            listeners: self.listeners,
+        })
+    }
+}
+
+pub struct RaisedWall {
+    pub wall: Wall,
+    pub refusals: RefusalLog,
+    pub listeners: Listeners,
+}
+
+/// The supervisor's handle on the set of addresses that reach the proxy.
+pub struct Wall(Mutex<Netlink>);
+
+impl Wall {
+    pub fn open(&self, address: Ipv4Addr, ports: &Ports) -> io::Result<()> {
+        rules::admit(&self.0.lock().unwrap_or_else(PoisonError::into_inner), address, ports)
+    }
+}
+
+fn listen(address: std::net::SocketAddr) -> Result<TcpListener> {
+    let listener = TcpListener::bind(address);
+    listener
+        .and_then(|listener| Ok(rustix::net::listen(&listener, LISTEN_BACKLOG).map(|()| listener)?))
+        .step(format_args!("listen on {address} in the sandbox"))
+}
