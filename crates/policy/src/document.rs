@@ -101,8 +101,19 @@ fn source(text: &str, file: &Path) -> Result<Arc<Source>, PolicyError> {
 }
 
 fn syntax_error(source: &Arc<Source>, offset: usize, message: &str) -> PolicyError {
-    let (_, line) = source.line_at(offset);
-    let message = text::look_alike(line).unwrap_or_else(|| message.to_owned());
+    let (before, line) = source.line_at(offset);
+    let (head, tail) = source.text.split_at(source.text.floor_char_boundary(offset));
+    let habit = if line.trim_start().starts_with("```") {
+        Some("this line is a Markdown code fence; remove it and the one that pairs with it")
+    } else if line.trim_start().starts_with("//") || line[before.len()..].starts_with("//") {
+        Some("`//` does not start a comment here; TOML comments start with `#`, and JSON has none")
+    } else if head.trim_end().ends_with(',') && tail.starts_with(['}', ']']) {
+        Some("remove the comma before this bracket")
+    } else {
+        None
+    };
+    let cause = habit.map(str::to_owned).or_else(|| text::look_alike(line));
+    let message = cause.unwrap_or_else(|| message.to_owned());
     Place::File(source.clone(), offset).error(message)
 }
 
@@ -112,7 +123,7 @@ fn toml_node(source: &Arc<Source>, offset: usize, value: &DeValue) -> Node {
         DeValue::String(text) => Value::Text(text.to_string()),
         DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
             .map_or(Value::Other("so large a number"), |n| Value::Number(n.to_string())),
-        DeValue::Float(number) => Value::Number(number.as_str().to_owned()),
+        DeValue::Float(number) => decimal(number.as_str()),
         DeValue::Boolean(_) => Value::Other("true or false"),
         DeValue::Datetime(_) => Value::Other("a date or time"),
         DeValue::Array(items) => Value::List(
@@ -160,7 +171,7 @@ fn json_node(source: &Arc<Source>, raw: &RawValue, depth: usize) -> Result<Node,
             }
             Value::Table(fields)
         }
-        _ => Value::Number(text.to_owned()),
+        _ => decimal(text),
     };
     Ok(Node { value, place })
 }
@@ -176,6 +187,11 @@ fn parse_json<'a, T: Deserialize<'a>>(
         let message = message.split(" at line ").next().unwrap_or_default();
         syntax_error(source, offset_in(source, part) + offset, message)
     })
+}
+
+/// Programs that write `2000.0` or `2e3` mean the whole number.
+fn decimal(text: &str) -> Value {
+    Value::Number(text.parse::<f64>().map_or_else(|_| text.to_owned(), |number| number.to_string()))
 }
 
 fn offset_in(source: &Source, part: &str) -> usize {

@@ -10,6 +10,7 @@ use std::fmt;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use crate::refusal::Refusal;
+use crate::text::narrow;
 
 /// A request target that is fit to judge. It is forwarded byte for byte.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -151,10 +152,9 @@ fn decode_fully(segment: &str) -> Result<String, &'static str> {
 
 fn fold_to_ascii(character: char) -> char {
     match character {
-        '\u{ff01}'..='\u{ff5e}' => char::from_u32(character as u32 - 0xfee0).unwrap_or(character),
         '\u{2024}' | '\u{2025}' | '\u{fe30}' | '\u{fe52}' => '.',
         '\u{fe68}' => '\\',
-        _ => character,
+        _ => narrow(character),
     }
 }
 

@@ -6,7 +6,7 @@ use crate::document::{Field, Node};
 use crate::draft::Draft;
 use crate::error::{Place, PolicyError, nearest};
 use crate::keys::{NOT_ENFORCED, POLICY};
-use crate::text::trim_pasted;
+use crate::text::{narrow, trim_pasted};
 
 /// One key of the policy file. The reader, the flags and the JSON Schema all work from these.
 pub(crate) struct Key {
@@ -107,6 +107,7 @@ impl Scalar {
             return store(draft, &setting);
         };
         let typed = setting.trimmed()?.replace(['-', '_'], "");
+        let typed: String = typed.chars().map(narrow).collect();
         if let Some(text) = words.iter().find(|word| word.eq_ignore_ascii_case(&typed)) {
             return store(draft, &Setting { text, ..setting });
         }

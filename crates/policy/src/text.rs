@@ -29,6 +29,14 @@ pub(crate) fn trim_pasted(text: &str) -> &str {
     text.trim_matches(|c: char| c.is_whitespace() || is_invisible(c) || is_quote(c))
 }
 
+/// The ASCII character that a full-width one stands for. Others are kept.
+pub(crate) fn narrow(character: char) -> char {
+    match character {
+        '\u{ff01}'..='\u{ff5e}' => char::from_u32(character as u32 - 0xfee0).unwrap_or(character),
+        _ => character,
+    }
+}
+
 /// Names the look-alike character that is the likely cause of a syntax error on this line.
 pub(crate) fn look_alike(line: &str) -> Option<String> {
     let code = line.split('#').next().unwrap_or(line);

@@ -61,6 +61,8 @@ fn a_bad_file_names_its_cause() {
         ("[network]\n\u{a0}allow = []", "non-breaking space"),
         ("[network]\ndeny = []\ndeny = []", "3:1: duplicate key"),
         ("future = 1\nversion = 2", "upgrade"),
+        ("```toml\nversion = 1\n```", "Markdown code fence"),
+        ("// note\nversion = 1", "comments start with `#`"),
         ("[redact]", "[redact] is not enforced"),
         ("[injection]\naction = 'block'", "[injection] is not enforced"),
         ("[[scope.urls]]", "[scope] is not enforced"),
@@ -70,6 +72,15 @@ fn a_bad_file_names_its_cause() {
     assert_fails(from_json(r#"{"network": {"deny": ["a.test"], "deny": []}}"#), "duplicate key");
     assert_fails(from_json(r#"{"network": {"allow": null}}"#), "not null");
     assert_fails(from_json("[]"), "takes a table");
+    assert_fails(from_json("{\"version\": 1,\n}"), "remove the comma");
+    assert_fails(from_json("{\"version\": 1 // note\n}"), "JSON has none");
+}
+
+#[test]
+fn other_spellings_of_a_number_or_a_word_mean_the_same() {
+    let json = r#"{"sandbox": {"processes": 2000.0, "host_ports": [8e1], "user": "ｒｏｏｔ"}}"#;
+    let toml = "sandbox = { processes = 2_000, host_ports = ['80'], user = 'root' }";
+    assert_eq!(from_json(json).unwrap(), load(toml).unwrap());
 }
 
 #[test]
