@@ -1,0 +1,258 @@
+//! `stockade policy`: write, check, question and approve policy files.
+
+mod grants;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use serde_json::json;
+use stockade_policy::{Answer, Flags, Host, Policy, Question, Refusal, json_schema};
+use stockade_runtime::policy_files::{self, DEFAULT_FILE, LoadError, PolicyFile};
+use stockade_store::{Home, escape, escape_json, trust};
+
+use crate::failure::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Write a commented starter policy and trust it. Never overwrites a file.
+    Init {
+        #[arg(default_value = DEFAULT_FILE)]
+        file: PathBuf,
+    },
+    /// Validate a policy and list what it grants.
+    Check {
+        #[arg(default_value = DEFAULT_FILE)]
+        file: PathBuf,
+        /// Print JSON.
+        #[arg(long)]
+        json: bool,
+    },
+    /// Say whether a host or URL is allowed, and why. Exits with 1 if it is refused.
+    Explain(Explain),
+    /// Review the policy in a folder and approve it for `stockade run`.
+    Trust {
+        #[arg(default_value = DEFAULT_FILE)]
+        file: PathBuf,
+        /// Do not ask, even on a terminal.
+        #[arg(long, short)]
+        yes: bool,
+        /// Take the approval back.
+        #[arg(long, conflicts_with = "yes")]
+        revoke: bool,
+    },
+    /// Print the JSON Schema of a policy, for editors.
+    Schema,
+}
+
+#[derive(clap::Args)]
+struct Explain {
+    /// The port is 443 unless one is given or the URL implies it.
+    #[arg(value_name = "HOST[:PORT]|URL")]
+    target: String,
+    /// The policy to ask [default: ./stockade.toml, if there is one].
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Allow this too, as `run` would. Repeatable.
+    #[arg(long, value_name = "HOST[:PORT]|@GROUP")]
+    allow: Vec<String>,
+    /// Broker this secret too, as `run` would. Repeatable.
+    #[arg(long, value_name = "NAME@HOST")]
+    secret: Vec<String>,
+    /// Print JSON.
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let home = || Home::discover().map_err(Failure::check);
+    let here = || {
+        std::env::current_dir()
+            .map_err(|cause| Failure::check(format!("cannot find the current folder: {cause}")))
+    };
+    match args.action {
+        Action::Init { file } => init(&home()?, &here()?.join(file)),
+        Action::Check { file, json } => check(&home()?, &file, &here()?, json),
+        Action::Explain(question) => explain(&home()?, question, &here()?),
+        Action::Trust { file, revoke: true, .. } => revoke(&home()?, &file),
+        Action::Trust { file, yes, .. } => approve(&home()?, &file, &here()?, yes),
+        Action::Schema => print(&format!("{:#}\n", json_schema())),
+    }
+}
+
+fn init(home: &Home, path: &Path) -> Outcome {
+    policy_files::init(home, path).map_err(failure)?;
+    eprintln!("Wrote and trusted {}. It allows no host yet.", shown(path));
+    eprintln!("Edit it, then approve your changes with `stockade policy trust`.");
+    Ok(ExitCode::SUCCESS)
+}
+
+fn check(home: &Home, path: &Path, cwd: &Path, json: bool) -> Outcome {
+    let (file, policy) = read(home, path, &Flags::default(), cwd)?;
+    let trusted = file.is_approved(home).map_err(failure)?;
+    if json {
+        return print_json(&json!({
+            "file": file.path().to_string_lossy(),
+            "trusted": trusted,
+            "policy": policy.canonical_json(),
+            "warnings": policy.warnings,
+        }));
+    }
+    print(&grants::describe(&policy))?;
+    warn(&policy);
+    eprintln!("{} is valid.", shown(file.path()));
+    if !trusted && path.ends_with(DEFAULT_FILE) {
+        eprintln!("{UNTRUSTED_NOTE}");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn explain(home: &Home, args: Explain, cwd: &Path) -> Outcome {
+    let question = Question::parse(&args.target).map_err(Failure::input)?;
+    let flags = Flags { allow: args.allow, secrets: args.secret, ..Flags::default() };
+    let policy = match args.policy.clone().or_else(|| policy_files::find(cwd)) {
+        // Asking grants nothing, so a policy can be questioned before it is trusted.
+        Some(path) => {
+            let (file, policy) = read(home, &path, &flags, cwd)?;
+            if args.policy.is_none() && !file.is_approved(home).map_err(failure)? {
+                eprintln!("{UNTRUSTED_NOTE}");
+            }
+            policy
+        }
+        None => policy_files::load(home, None, &flags, cwd).map_err(failure)?.policy,
+    };
+    warn(&policy);
+    let verdict = policy.explain(&question);
+    if args.json {
+        print_json(&verdict_json(&question, &verdict))?;
+    } else {
+        print(&verdict_text(&question, &verdict))?;
+    }
+    Ok(if verdict.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn approve(home: &Home, path: &Path, cwd: &Path, yes: bool) -> Outcome {
+    let (file, policy) = read(home, path, &Flags::default(), cwd)?;
+    print(&grants::describe(&policy))?;
+    warn(&policy);
+    if !yes && io::stdin().is_terminal() && io::stderr().is_terminal() && !confirm()? {
+        return Err(Failure::check("nothing was approved"));
+    }
+    file.approve(home).map_err(failure)?;
+    eprintln!("Trusted {}, until it or a file that it names changes.", shown(file.path()));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn revoke(home: &Home, path: &Path) -> Outcome {
+    let was_trusted = trust::revoke(home, path).map_err(Failure::check)?;
+    eprintln!("{} {} trusted.", shown(path), if was_trusted { "is no longer" } else { "was not" });
+    Ok(ExitCode::SUCCESS)
+}
+
+fn read(
+    home: &Home,
+    path: &Path,
+    flags: &Flags,
+    cwd: &Path,
+) -> Result<(PolicyFile, Policy), Failure> {
+    if path == Path::new(DEFAULT_FILE) && policy_files::find(cwd).is_none() {
+        return Err(Failure::input(format!(
+            "there is no {DEFAULT_FILE} here; write one with `stockade policy init`, or name a file"
+        )));
+    }
+    let file = PolicyFile::read(&cwd.join(path)).map_err(failure)?;
+    let policy = file.compile(home, flags, cwd).map_err(failure)?.policy;
+    Ok((file, policy))
+}
+
+fn confirm() -> Result<bool, Failure> {
+    eprint!("Grant this to agents run here? [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).map_err(Failure::check)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+fn verdict_json(question: &Question, verdict: &Result<Answer, Refusal>) -> serde_json::Value {
+    let (mut fields, word) = match verdict {
+        Ok(answer) => (json!(answer), "allow"),
+        Err(refusal) => (json!(refusal), "deny"),
+    };
+    fields["verdict"] = word.into();
+    fields["host"] = question.destination.host.to_string().into();
+    fields["port"] = question.destination.port.into();
+    fields["path"] = question.path.as_ref().map(|path| path.path()).into();
+    fields
+}
+
+fn verdict_text(question: &Question, verdict: &Result<Answer, Refusal>) -> String {
+    let Question { destination, path, .. } = question;
+    let target = format!("{destination}{}", path.as_ref().map_or("", |path| path.path()));
+    let rows = match verdict {
+        Err(Refusal { rule, reason, remedy }) => vec![
+            ("refused", target),
+            ("rule", rule.clone()),
+            ("reason", reason.clone()),
+            ("remedy", remedy.clone().unwrap_or("none: no flag allows this".into())),
+        ],
+        Ok(answer) => {
+            let key = match answer.secrets.as_slice() {
+                [] => "none is attached".into(),
+                secrets => format!("{} is attached", secrets.join(", ")),
+            };
+            let mut rows = vec![("allowed", target), ("rule", answer.rule.clone()), ("key", key)];
+            if answer.passthrough {
+                rows.push(("note", "TLS is relayed unopened".into()));
+            }
+            if answer.http_only && path.is_none() {
+                rows.push(("note", "HTTP only, and the path can matter; ask about a URL".into()));
+            }
+            match (answer.route, &destination.host) {
+                (Some(route), _) => rows.push(("route", route.to_string())),
+                (None, Host::Name(_)) => rows.push(("note", UNRESOLVED_NOTE.into())),
+                (None, Host::Address(_)) => {}
+            }
+            rows
+        }
+    };
+    grants::table(&rows)
+}
+
+fn warn(policy: &Policy) {
+    for warning in &policy.warnings {
+        eprintln!("stockade: warning: {}", escape(warning));
+    }
+}
+
+fn failure(error: LoadError) -> Failure {
+    match error {
+        LoadError::Storage(_) | LoadError::Write { .. } => Failure::check(error),
+        _ => Failure::input(error),
+    }
+}
+
+fn print_json(value: &serde_json::Value) -> Outcome {
+    print(&format!("{}\n", escape_json(&value.to_string())))
+}
+
+fn print(text: &str) -> Outcome {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::check(format!("cannot write to standard output: {cause}")))
+        }
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn shown(path: &Path) -> String {
+    escape(&path.to_string_lossy())
+}
+
+const UNTRUSTED_NOTE: &str = "`stockade run` will not pick up this stockade.toml until you approve it: stockade policy trust";
+const UNRESOLVED_NOTE: &str =
+    "the name was not resolved; its address is checked when it is dialled";

@@ -1,0 +1,132 @@
+//! Everything that a policy grants, as a table for a person to review.
+
+use std::path::Path;
+
+use stockade_policy::{OtherCredentials, Policy, Rule, SandboxSettings, SecretBinding};
+use stockade_store::escape;
+
+type Row = (&'static str, String);
+
+pub fn describe(policy: &Policy) -> String {
+    let network = &policy.network;
+    let mut rows: Vec<Row> = network.allow_rules().iter().map(|r| ("allow", rule(r))).collect();
+    if rows.is_empty() {
+        rows.push(("allow", "no host".into()));
+    }
+    rows.extend(network.deny_rules().iter().map(|denied| ("deny", rule(denied))));
+    rows.extend(network.routes().iter().map(|r| ("route", format!("{} to {}", r.from, r.to))));
+    rows.extend(network.trust_files().iter().map(|file| ("trust roots", host_path(file))));
+    rows.extend(policy.secrets.iter().map(|binding| ("secret", secret(binding))));
+    rows.extend(sandbox(&policy.sandbox));
+    table(&rows)
+}
+
+/// Values may come from a file that an agent wrote, so each is escaped.
+pub fn table(rows: &[Row]) -> String {
+    let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+    rows.iter().map(|(label, value)| format!("{label:width$}  {}\n", escape(value))).collect()
+}
+
+fn rule(Rule { name, pattern }: &Rule) -> String {
+    match name.split_once(':') {
+        Some(("passthrough", _)) => format!("{pattern} (passthrough: TLS is not opened)"),
+        Some(("secret", variable)) => format!("{pattern} (for {variable})"),
+        Some((_, group)) if group.starts_with('@') => format!("{pattern} ({group})"),
+        _ => pattern.to_string(),
+    }
+}
+
+fn secret(binding: &SecretBinding) -> String {
+    let hosts: Vec<String> = binding.hosts.iter().map(ToString::to_string).collect();
+    let values: Vec<&str> =
+        [&*binding.name].into_iter().chain(binding.variables().skip(1)).collect();
+    let mut text = format!(
+        "your {} goes to {} (inject: {}; decoy in {}",
+        values.join(" and "),
+        hosts.join(", "),
+        binding.inject.as_str(),
+        binding.env
+    );
+    if let Some(refresh) = &binding.refresh {
+        text += &format!("; refreshed at {}", refresh.url);
+    }
+    if binding.other_credentials == OtherCredentials::Allow {
+        text += "; other credentials pass too";
+    }
+    text + ")"
+}
+
+fn sandbox(settings: &SandboxSettings) -> Vec<Row> {
+    // Taken apart in full, so that a new setting cannot be left out of the review unnoticed.
+    let SandboxSettings {
+        isolation,
+        image,
+        user,
+        workspace,
+        workspace_mode,
+        home,
+        name,
+        mounts,
+        env,
+        tools,
+        publish,
+        host_ports,
+        timeout,
+        memory,
+        cpus,
+        processes,
+    } = settings;
+    let word = |value: &dyn std::fmt::Debug| format!("{value:?}").to_lowercase();
+    let mut rows = Vec::new();
+    let mut add = |label, values: &mut dyn Iterator<Item = String>| {
+        rows.extend(values.map(|value| (label, value)));
+    };
+    add("workspace", &mut workspace.iter().map(|path| host_path(path)));
+    add("workspace mode", &mut workspace_mode.iter().map(|mode| word(mode)));
+    add(
+        "mount",
+        &mut mounts.iter().map(|mount| {
+            let access = if mount.writable { "WRITABLE" } else { "read-only" };
+            format!("{} at {}, {access}", host_path(&mount.source), mount.target.display())
+        }),
+    );
+    add(
+        "tool",
+        &mut tools.iter().map(|tool| {
+            let program =
+                if tool.contains('/') { host_path(Path::new(tool)) } else { tool.clone() };
+            format!("{program}, with its install folder")
+        }),
+    );
+    add(
+        "env",
+        &mut env.iter().map(|setting| match setting.value {
+            Some(_) => format!("{}, set by the policy", setting.name),
+            None => format!("{}, with your real value from the host", setting.name),
+        }),
+    );
+    add(
+        "host port",
+        &mut host_ports.iter().map(|port| format!("{port} of this machine's loopback")),
+    );
+    add("publish", &mut publish.iter().map(|p| format!("{} on localhost:{}", p.port, p.host_port)));
+    add("home", &mut home.iter().map(|home| format!("{home}, kept between runs")));
+    add("name", &mut name.iter().cloned());
+    add("isolation", &mut [word(isolation)].into_iter());
+    add("image", &mut image.iter().cloned());
+    add("user", &mut [word(user)].into_iter());
+    add("timeout", &mut timeout.iter().map(|time| format!("{} s", time.as_secs_f64())));
+    add("memory", &mut memory.iter().map(|bytes| format!("{} MiB", bytes >> 20)));
+    add("cpus", &mut cpus.iter().map(ToString::to_string));
+    add("processes", &mut processes.iter().map(ToString::to_string));
+    rows
+}
+
+/// A harmless-looking path may be a link to anywhere, so this shows where it leads.
+fn host_path(path: &Path) -> String {
+    match path.canonicalize() {
+        Ok(real) if real == path => path.display().to_string(),
+        Ok(real) => format!("{} (really {})", path.display(), real.display()),
+        Err(_) => format!("{} (not found)", path.display()),
+    }
+}
