@@ -46,8 +46,7 @@ impl Schema {
         let supported = self.migrations.len() as u32;
         let mut found = version(&connection).map_err(failed)?;
         if found < supported {
-            // A change of journal mode can fail at once instead of waiting for a rival.
-            let _setup = files::lock_for_setup(path)?;
+            use_wal(&connection, path)?;
             found = self.migrate(&mut connection).map_err(failed)?;
         }
         if found > supported {
@@ -58,7 +57,6 @@ impl Schema {
 
     /// Returns the version reached.
     fn migrate(&self, connection: &mut Connection) -> rusqlite::Result<u32> {
-        connection.pragma_update(None, "journal_mode", "WAL")?;
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let mut reached = version(&transaction)?;
         for script in self.migrations.iter().skip(reached as usize) {
@@ -69,6 +67,24 @@ impl Schema {
         transaction.commit()?;
         Ok(reached)
     }
+}
+
+/// Takes the setup lock, because a change of journal mode can fail instead of waiting for a rival.
+/// It never waits for a transaction meanwhile: one that makes a key may be waiting for the lock.
+fn use_wal(connection: &Connection, path: &Path) -> Result<(), StorageError> {
+    let _setup = files::lock_for_setup(path)?;
+    let switch = || {
+        // Reading the version first shows this connection a switch that a rival has made.
+        let is_new = version(connection)? == 0;
+        let mode: String = connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
+        if is_new && mode != "wal" {
+            // Lets a prune give space back in short steps. It must be set before the first write.
+            connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
+            connection.pragma_update(None, "journal_mode", "WAL")?;
+        }
+        Ok(())
+    };
+    switch().map_err(StorageError::database(path))
 }
 
 fn wait_when_busy(connection: &mut Connection) -> rusqlite::Result<()> {

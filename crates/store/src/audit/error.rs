@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::PublicKey;
 use super::names::MAX_NAME_BYTES;
 use crate::{StorageError, escape};
 
@@ -39,6 +40,35 @@ pub enum AuditError {
     SigningKeyLost(PathBuf),
     #[error("cannot start the audit log's writer: {0}; raise the limit on processes")]
     NoWriter(Arc<io::Error>),
+    #[error("the audit log is empty; it starts with the first `stockade run`")]
+    Empty,
+    #[error("cannot write the export: {0}")]
+    Output(Arc<io::Error>),
+    #[error("{0} is not an audit export; make one with `stockade audit export`")]
+    NotAnExport(PathBuf),
+    #[error("cannot read the export {0}: {1}")]
+    UnreadableExport(PathBuf, Arc<io::Error>),
+    #[error(
+        "the export says that it was signed by {0}, which is not this machine's key; get the \
+         key with `stockade audit key` where the export was made, and pass it with --key"
+    )]
+    UnknownKey(PublicKey),
+}
+
+impl AuditError {
+    /// Whether what the user asked for was at fault, rather than the log.
+    pub fn is_bad_input(&self) -> bool {
+        use AuditError::*;
+        matches!(
+            self,
+            InvalidName(_)
+                | NameInUse(_)
+                | UnknownSandbox(_)
+                | NotAnExport(_)
+                | UnreadableExport(..)
+                | UnknownKey(_)
+        )
+    }
 }
 
 impl From<StorageError> for AuditError {

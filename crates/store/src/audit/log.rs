@@ -89,7 +89,7 @@ impl Log {
 
     /// Trims the write-ahead log to keep the next start quick. That is best effort: it waits
     /// for nobody, and a later run tries again.
-    pub fn close(mut self) {
+    pub fn close(self) {
         let wal = fs::metadata(self.path.with_extension("db-wal"));
         if wal.is_ok_and(|wal| wal.len() > MAX_IDLE_WAL_BYTES) {
             let _ = self.connection.busy_timeout(Duration::ZERO).and_then(|()| self.restart_wal());

@@ -2,20 +2,33 @@
 
 mod appender;
 mod chain;
+mod chain_check;
+mod entries;
 mod error;
 mod event;
+mod export;
 mod liveness;
 mod log;
 mod names;
+mod number_set;
+mod prune;
+mod query;
 mod records;
+mod report;
 pub mod sandboxes;
 mod signing;
 mod tally;
+mod verify;
 mod writer;
 
 pub(crate) use chain::record_operator_action;
 pub use chain::{Chain, Limits, NewSandbox};
 pub use error::AuditError;
 pub use event::{Event, Kind, Verdict};
+pub use export::{export, verify_export};
+pub use prune::{Pruned, prune};
+pub use query::{Filter, Reader, StoredEvent, events};
+pub use report::{Finding, Problem, Report, SandboxReport};
 pub use signing::PublicKey;
 pub use tally::{RefusalGroup, Tally};
+pub use verify::{public_key, verify};

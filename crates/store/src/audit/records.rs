@@ -5,6 +5,7 @@
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde::{Deserialize, Serialize};
 
+use super::number_set::NumberSet;
 use super::signing::{Fields, Hash, PublicKey, Signer};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -167,17 +168,6 @@ impl Checkpoint {
         key.signed(&self.statement(), &self.signature)
     }
 
-    pub fn is_final(&self) -> bool {
-        self.kind == Self::SEAL || self.kind == Self::CRASH
-    }
-
-    /// In the order of the chain.
-    pub fn all(connection: &Connection, sandbox: i64) -> rusqlite::Result<Vec<Self>> {
-        let sql = "SELECT seq, kind, time, hash, signature FROM checkpoints \
-                   WHERE sandbox = ? ORDER BY seq";
-        connection.prepare_cached(sql)?.query_map([sandbox], Self::from_row)?.collect()
-    }
-
     pub fn ending(connection: &Connection, sandbox: i64) -> rusqlite::Result<Option<Self>> {
         let sql = "SELECT seq, kind, time, hash, signature FROM checkpoints \
                    WHERE sandbox = ? AND kind IN ('seal', 'crash') ORDER BY seq DESC";
@@ -191,7 +181,7 @@ impl Checkpoint {
             .map(drop)
     }
 
-    fn from_row(row: &Row) -> rusqlite::Result<Self> {
+    pub fn from_row(row: &Row) -> rusqlite::Result<Self> {
         Ok(Self {
             seq: row.get(0)?,
             kind: text(row, 1)?,
@@ -208,6 +198,47 @@ impl Checkpoint {
             .number(self.time)
             .bytes(&self.hash)
             .finish()
+    }
+}
+
+/// The trace that a prune leaves: it accounts for the numbers of the sandboxes that it removed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Pruning {
+    pub time: i64,
+    /// A JSON array of `[first, last]` pairs.
+    pub sandboxes: String,
+    #[serde(with = "hex")]
+    pub signature: Vec<u8>,
+}
+
+impl Pruning {
+    pub fn sign(signer: &Signer, numbers: &NumberSet, time: i64) -> Self {
+        let sandboxes = serde_json::json!(numbers.ranges().collect::<Vec<_>>()).to_string();
+        let unsigned = Self { time, sandboxes, signature: Vec::new() };
+        Self { signature: signer.sign(&unsigned.statement()), ..unsigned }
+    }
+
+    /// `None` unless `key` signed it.
+    pub fn ranges(&self, key: &PublicKey) -> Option<Vec<(i64, i64)>> {
+        let signed = key.signed(&self.statement(), &self.signature);
+        serde_json::from_str(&self.sandboxes).ok().filter(|_| signed)
+    }
+
+    pub fn all(connection: &Connection) -> rusqlite::Result<Vec<Self>> {
+        let pruning = |row: &Row| {
+            Ok(Self { time: row.get(0)?, sandboxes: text(row, 1)?, signature: row.get(2)? })
+        };
+        let sql = "SELECT time, sandboxes, signature FROM prunings ORDER BY rowid";
+        connection.prepare(sql)?.query_map([], pruning)?.collect()
+    }
+
+    pub fn insert(&self, connection: &Connection) -> rusqlite::Result<()> {
+        let values = params![self.time, self.sandboxes, self.signature];
+        connection.execute("INSERT INTO prunings VALUES (?, ?, ?)", values).map(drop)
+    }
+
+    fn statement(&self) -> Hash {
+        Fields::new("stockade pruning v1").number(self.time).bytes(&self.sandboxes).finish()
     }
 }
 

@@ -76,6 +76,18 @@ pub(super) fn numbers(log: &Log) -> Result<Vec<i64>, StorageError> {
     })
 }
 
+/// Every run with this name, or the one with this id.
+pub(super) fn numbers_named(log: &Log, name: &str) -> Result<Vec<i64>, AuditError> {
+    let numbers: Vec<i64> = log.read(|connection| {
+        let sql = "SELECT number FROM sandboxes WHERE ? IN (name, id) ORDER BY number";
+        connection.prepare(sql)?.query_map([name], |row| row.get(0))?.collect()
+    })?;
+    if numbers.is_empty() {
+        return Err(AuditError::UnknownSandbox(name.to_owned()));
+    }
+    Ok(numbers)
+}
+
 pub(super) fn describe(log: &Log, number: i64) -> Result<Option<SandboxRecord>, StorageError> {
     let Some(row) = log.read(|connection| SandboxRow::read(connection, number))? else {
         return Ok(None);

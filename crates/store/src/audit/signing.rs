@@ -26,11 +26,14 @@ impl Fields {
         self
     }
 
-    pub fn bytes(self, bytes: impl AsRef<[u8]>) -> Self {
-        let bytes = bytes.as_ref();
-        let mut fields = self.number(bytes.len() as i64);
-        fields.0.update(bytes);
-        fields
+    pub fn bytes(mut self, bytes: impl AsRef<[u8]>) -> Self {
+        self.push(bytes.as_ref());
+        self
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.0.update(&(bytes.len() as i64).to_be_bytes());
+        self.0.update(bytes);
     }
 
     pub fn optional(self, bytes: Option<impl AsRef<[u8]>>) -> Self {

@@ -1,0 +1,148 @@
+//! Removes old sandboxes from the log, leaving a signed trace.
+
+use std::thread;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rusqlite::Connection;
+use serde::Serialize;
+
+use super::log::Log;
+use super::number_set::NumberSet;
+use super::records::{Pruning, SandboxRow};
+use super::signing::Signer;
+use super::verify::Verifier;
+use super::{AuditError, Event, Finding, Kind, PublicKey, Verdict};
+use super::{entries, record_operator_action, sandboxes};
+use crate::{Home, database};
+
+// Running sandboxes wait while a prune writes, so it works in steps of a few milliseconds.
+const SANDBOXES_PER_STEP: usize = 200;
+const EVENTS_PER_STEP: i64 = 2000;
+const FREE_PAGES_PER_STEP: i64 = 256;
+const PAUSE_BETWEEN_STEPS: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Pruned {
+    /// How many were removed.
+    pub sandboxes: usize,
+    /// Old sandboxes that fail verification. They are kept as evidence unless `include_damaged`.
+    pub damaged: Vec<Finding>,
+}
+
+/// Removes each sandbox that ended before `before`, whole.
+///
+/// With `include_damaged`, it also removes those that fail verification, and accounts for any
+/// that were removed by other means and are older than one that it removes.
+pub fn prune(home: &Home, before: Timestamp, include_damaged: bool) -> Result<Pruned, AuditError> {
+    let Some(log) = Log::open(home)? else { return Ok(Pruned::default()) };
+    let Some(signer) = log.signer()? else { return Ok(Pruned::default()) };
+    let key = signer.public_key();
+    let mut chosen = Vec::new();
+    let mut damaged = Vec::new();
+    for number in sandboxes::numbers(&log)? {
+        let ended = sandboxes::describe(&log, number)?.and_then(|record| record.ended);
+        if ended.is_some_and(|ended| ended < before) {
+            let finding = check(&log, key, number)?;
+            if finding.is_none() || include_damaged {
+                chosen.push(number);
+            }
+            damaged.extend(finding);
+        }
+    }
+
+    log.read(|connection| connection.execute_batch("PRAGMA secure_delete = ON"))?;
+    if let Some(&newest) = chosen.last() {
+        let event = Event::new(Kind::Audit, Verdict::Allow, "audit.prune")
+            .detail("before", before.to_string())
+            .detail("sandboxes", chosen.len())
+            .detail("damaged", include_damaged.then_some(damaged.len()));
+        record_operator_action(home, event)?;
+        for step in chosen.chunks(SANDBOXES_PER_STEP) {
+            in_one_step(&log, |connection| remove_records(connection, &signer, step))?;
+        }
+        if include_damaged {
+            account_for_missing(&log, &signer, newest)?;
+        }
+    }
+    // With their record gone, events are out of sight. This also finishes an interrupted prune.
+    for range in pruned_numbers(&log, &key)?.ranges() {
+        while in_one_step(&log, |connection| remove_events(connection, range))? {}
+    }
+    while in_one_step(&log, release_free_pages)? {}
+    log.close();
+    Ok(Pruned { sandboxes: chosen.len(), damaged })
+}
+
+fn check(log: &Log, key: PublicKey, number: i64) -> Result<Option<Finding>, AuditError> {
+    let mut verifier = Verifier::new(key);
+    entries::walk_sandbox(log, &key, number, &mut |entry| {
+        verifier.feed(entry);
+        Ok(())
+    })?;
+    Ok(verifier.finish().findings.pop())
+}
+
+fn in_one_step<T>(
+    log: &Log,
+    work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+) -> Result<T, AuditError> {
+    thread::sleep(PAUSE_BETWEEN_STEPS);
+    log.write(|| Ok(log.read(work)?))
+}
+
+fn remove_records(
+    connection: &Connection,
+    signer: &Signer,
+    numbers: &[i64],
+) -> rusqlite::Result<()> {
+    let mut removed = NumberSet::default();
+    for &number in numbers {
+        // Another prune may have come first.
+        if SandboxRow::read(connection, number)?.is_some() {
+            connection.execute("DELETE FROM sandboxes WHERE number = ?", [number])?;
+            connection.execute("DELETE FROM checkpoints WHERE sandbox = ?", [number])?;
+            removed.add(number, number);
+        }
+    }
+    Pruning::sign(signer, &removed, database::now()).insert(connection)
+}
+
+fn account_for_missing(log: &Log, signer: &Signer, highest: i64) -> Result<(), AuditError> {
+    log.write(|| {
+        let mut known = pruned_numbers(log, &signer.public_key())?;
+        sandboxes::numbers(log)?.into_iter().for_each(|number| known.add(number, number));
+        let mut missing = NumberSet::default();
+        known.gaps(highest).into_iter().for_each(|(first, last)| missing.add(first, last));
+        Ok(log.read(|connection| {
+            Pruning::sign(signer, &missing, database::now()).insert(connection)
+        })?)
+    })
+}
+
+fn pruned_numbers(log: &Log, key: &PublicKey) -> Result<NumberSet, AuditError> {
+    let mut numbers = NumberSet::default();
+    for pruning in log.read(Pruning::all)? {
+        for (first, last) in pruning.ranges(key).unwrap_or_default() {
+            numbers.add(first, last);
+        }
+    }
+    Ok(numbers)
+}
+
+/// True while there may be more.
+fn remove_events(connection: &Connection, (first, last): (i64, i64)) -> rusqlite::Result<bool> {
+    let sql = "DELETE FROM events WHERE position IN \
+               (SELECT position FROM events WHERE sandbox BETWEEN ? AND ? LIMIT ?)";
+    Ok(connection.execute(sql, [first, last, EVENTS_PER_STEP])? > 0)
+}
+
+/// True while there may be more.
+fn release_free_pages(connection: &Connection) -> rusqlite::Result<bool> {
+    let mut released = false;
+    connection.pragma(None, "incremental_vacuum", FREE_PAGES_PER_STEP, |_| {
+        released = true;
+        Ok(())
+    })?;
+    Ok(released)
+}
