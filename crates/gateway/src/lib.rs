@@ -1,6 +1,29 @@
 //! The resolver and the proxy.
 
+mod accept;
+mod authority;
+mod connection;
+mod control;
+mod crypto;
+mod dns;
+mod gateway;
+mod limits;
+mod opening;
+mod record;
+mod rejection;
+mod relay;
+mod secrets;
 pub mod sigv4;
+mod sniff;
+mod stages;
+mod sync;
 mod trust_bundle;
+mod upstream;
+mod web;
+mod wire;
 
+pub use authority::{Authority, AuthorityError};
+pub use gateway::{Gateway, GatewayConfig, GatewayError, Listeners, Wall};
+pub use secrets::{Secrets, SecretsError};
 pub use trust_bundle::{JAVA_KEYSTORE_PATHS, SYSTEM_BUNDLE_PATHS, TrustBundle, TrustBundleError};
+pub use upstream::{UpstreamProxy, UpstreamProxyError};

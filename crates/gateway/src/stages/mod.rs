@@ -1,0 +1,50 @@
+//! What happens to a request on its way out and to a reply on its way back, and in which order.
+
+mod attach;
+mod choose;
+mod decode;
+mod exchange;
+mod record;
+mod refresh;
+mod screen;
+mod scrub;
+
+pub use exchange::Exchange;
+use http::{Request, Response};
+pub use scrub::scrubbed;
+
+use crate::rejection::Rejection;
+use crate::web::body::Body;
+
+/// One step on a request or a reply. It may wrap the body, to work on it as it streams.
+trait Stage<Message> {
+    /// A stage that is off costs this check and nothing more.
+    fn is_on(exchange: &Exchange) -> bool;
+
+    async fn apply(exchange: &mut Exchange, message: &mut Message) -> Result<(), Rejection>;
+}
+
+/// Runs after host and path were judged, and before the origin is resolved or dialled.
+pub async fn outbound(
+    exchange: &mut Exchange,
+    request: &mut Request<Body>,
+) -> Result<(), Rejection> {
+    run::<screen::ScreenCredentials, _>(exchange, request).await?;
+    run::<decode::LimitEncodings, _>(exchange, request).await?;
+    run::<refresh::ChooseBodyCredentials, _>(exchange, request).await?;
+    run::<choose::ChooseCredentials, _>(exchange, request).await?;
+    run::<record::Record, _>(exchange, request).await?;
+    // Last, so that no other stage ever sees a real value.
+    run::<attach::Attach, _>(exchange, request).await
+}
+
+pub async fn inbound(exchange: &mut Exchange, reply: &mut Response<Body>) -> Result<(), Rejection> {
+    run::<decode::Decode, _>(exchange, reply).await?;
+    run::<refresh::HoldTokens, _>(exchange, reply).await?;
+    run::<scrub::Scrub, _>(exchange, reply).await?;
+    run::<screen::RememberCookies, _>(exchange, reply).await
+}
+
+async fn run<S: Stage<M>, M>(exchange: &mut Exchange, message: &mut M) -> Result<(), Rejection> {
+    if S::is_on(exchange) { S::apply(exchange, message).await } else { Ok(()) }
+}

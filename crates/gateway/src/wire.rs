@@ -1,0 +1,120 @@
+//! Byte streams: a TCP socket that can be aborted, and a stream with bytes put back in front.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use crate::control::Lease;
+
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+/// Any of TCP, TLS or an upgraded connection. One type keeps hyper from being compiled for each.
+pub type Stream = Box<dyn Duplex>;
+
+/// A TCP connection that holds its lease, and ends with a reset if that was cut.
+/// After an orderly close a peer could take half a message for a whole one.
+pub struct Socket {
+    inner: TcpStream,
+    lease: Lease,
+}
+
+impl Socket {
+    pub fn new(inner: TcpStream, lease: Lease) -> Self {
+        // Failure means the peer has already gone, which the first read reports.
+        let _ = inner.set_nodelay(true);
+        Self { inner, lease }
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if self.lease.cut().is_cancelled() {
+            let _ = SockRef::from(&self.inner).set_linger(Some(Duration::ZERO));
+        }
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_read(cx, buf)
+    }
+}
+
+/// Gives back bytes that were read to recognise the protocol, then the rest of the stream.
+pub struct Replay {
+    first: Bytes,
+    inner: Stream,
+}
+
+impl Replay {
+    pub fn stream(first: Bytes, inner: Stream) -> Stream {
+        if first.is_empty() { inner } else { Box::new(Self { first, inner }) }
+    }
+}
+
+impl AsyncRead for Replay {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.first.is_empty() {
+            return Pin::new(&mut self.inner).poll_read(cx, buf);
+        }
+        let length = self.first.len().min(buf.remaining());
+        buf.put_slice(&self.first.split_to(length));
+        Poll::Ready(Ok(()))
+    }
+}
+
+macro_rules! write_to_inner {
+    ($wrapper:ty) => {
+        impl AsyncWrite for $wrapper {
+            fn poll_write(
+                mut self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+                buf: &[u8],
+            ) -> Poll<io::Result<usize>> {
+                Pin::new(&mut self.inner).poll_write(cx, buf)
+            }
+
+            fn poll_write_vectored(
+                mut self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+                bufs: &[IoSlice<'_>],
+            ) -> Poll<io::Result<usize>> {
+                Pin::new(&mut self.inner).poll_write_vectored(cx, bufs)
+            }
+
+            fn is_write_vectored(&self) -> bool {
+                self.inner.is_write_vectored()
+            }
+
+            fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+                Pin::new(&mut self.inner).poll_flush(cx)
+            }
+
+            fn poll_shutdown(
+                mut self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+            ) -> Poll<io::Result<()>> {
+                Pin::new(&mut self.inner).poll_shutdown(cx)
+            }
+        }
+    };
+}
+
+write_to_inner!(Socket);
+write_to_inner!(Replay);
