@@ -1,1 +1,17 @@
-//! Wires one contained agent together.
+//! Wires one contained agent together. Every front end goes through [`Run`].
+
+pub mod control;
+pub mod demo;
+pub mod doctor;
+mod environment;
+mod error;
+mod launch;
+pub mod policy_files;
+mod publish;
+mod run;
+mod supervisor;
+mod wall_link;
+
+pub use error::RuntimeError;
+pub use launch::Launch;
+pub use run::{Outcome, Run, Summary};

@@ -13,5 +13,6 @@ pub mod limits;
 pub mod namespace;
 pub mod probe;
 pub mod wall;
+mod worker;
 
 pub use error::SandboxError;

@@ -2,5 +2,87 @@
 
 mod commands;
 mod failure;
+mod output;
 
-fn main() {}
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use commands::{audit, control, demo, doctor, policy, ps, run, secret};
+use failure::{Failure, Outcome};
+
+/// Run an AI agent contained: an egress wall, a credential vault and an audit log.
+#[derive(Parser)]
+#[command(name = "stockade", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Take an offline tour in a real sandbox.
+    Demo(demo::Args),
+    /// Run a command contained.
+    Run(Box<run::Args>),
+    /// List the running sandboxes.
+    Ps(ps::Args),
+    /// Run another command in a running sandbox.
+    Exec(control::ExecArgs),
+    /// Close a sandbox's gate and stop its processes.
+    Pause(control::Target),
+    /// Let a paused sandbox carry on.
+    Resume(control::Target),
+    /// Take hosts away from a running sandbox, and close its connections to them.
+    Withdraw(control::WithdrawArgs),
+    /// End a sandbox now.
+    Kill(control::Target),
+    /// Read, verify, export and prune the audit log.
+    Audit(audit::Args),
+    /// Keep keys in the encrypted vault.
+    Secret(secret::Args),
+    /// Write, check, question and approve policy files.
+    Policy(policy::Args),
+    /// Check that this machine can run sandboxes, and say how to fix it if not.
+    Doctor(doctor::Args),
+}
+
+fn main() -> ExitCode {
+    stockade_sandbox::namespace::run_if_gate();
+    let outcome = match Cli::try_parse() {
+        Ok(cli) => dispatch(cli.command),
+        Err(error) => return usage(&error),
+    };
+    outcome.unwrap_or_else(|failure| {
+        output::say(failure.message);
+        ExitCode::from(failure.status)
+    })
+}
+
+fn dispatch(command: Command) -> Outcome {
+    match command {
+        Command::Demo(args) => demo::run(args),
+        Command::Run(args) => run::run(*args),
+        Command::Ps(args) => ps::run(args),
+        Command::Exec(args) => control::exec(args),
+        Command::Pause(target) => control::pause(target),
+        Command::Resume(target) => control::resume(target),
+        Command::Withdraw(args) => control::withdraw(args),
+        Command::Kill(target) => control::kill(target),
+        Command::Audit(args) => audit::run(args),
+        Command::Secret(args) => secret::run(args),
+        Command::Policy(args) => policy::run(args),
+        Command::Doctor(args) => doctor::run(args),
+    }
+}
+
+/// Under `run` and `exec`, status 2 would be taken for the command's own.
+fn usage(error: &clap::Error) -> ExitCode {
+    let _ = error.print();
+    let runs_command =
+        std::env::args_os().nth(1).is_some_and(|word| word == "run" || word == "exec");
+    match error.use_stderr() {
+        false => ExitCode::SUCCESS,
+        true if runs_command => ExitCode::from(Failure::launch(error).status),
+        true => ExitCode::from(Failure::input(error).status),
+    }
+}

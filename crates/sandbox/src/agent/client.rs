@@ -5,11 +5,12 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::OpenptFlags;
 use rustix::termios::{self, OptionalActions, Winsize};
 
-use super::protocol::{Command, Request, Stream, Streams, TerminalSettings};
+use super::protocol::{Command, ProcessEvent, Request, Stream, Streams, TerminalSettings};
 use crate::channel::{Channel, next_fd};
 
 /// A healthy agent answers at once; a frozen or hostile one must not hold its caller.
@@ -31,6 +32,15 @@ pub struct Process {
     pub stdout: Option<OwnedFd>,
     pub stderr: Option<OwnedFd>,
     pub terminal: Option<OwnedFd>,
+}
+
+#[derive(Debug)]
+pub enum Ending {
+    /// The exit code, or 128 plus the signal.
+    Exited(u8),
+    NotStarted(io::Error),
+    /// The sandbox ended before the command did.
+    Lost,
 }
 
 impl Agent {
@@ -104,7 +114,33 @@ pub(super) fn window(rows: u16, columns: u16) -> Winsize {
     Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }
 }
 
+impl Ending {
+    /// Reads one event. `None` means that the process has only stopped.
+    pub(crate) fn next_on(channel: &Channel) -> Option<Self> {
+        match channel.receive() {
+            Ok(ProcessEvent::Stopped) => None,
+            Ok(ProcessEvent::Exited { status }) => Some(Self::Exited(status)),
+            Ok(ProcessEvent::NotStarted { os_error }) => {
+                Some(Self::NotStarted(io::Error::from_raw_os_error(os_error)))
+            }
+            Err(_) => Some(Self::Lost),
+        }
+    }
+}
+
 impl Process {
+    /// Blocks until the command ends.
+    pub fn wait(&self) -> Ending {
+        loop {
+            let mut wait = [PollFd::new(&self.channel, PollFlags::IN)];
+            if poll(&mut wait, None).is_ok()
+                && let Some(ending) = Ending::next_on(&self.channel)
+            {
+                return ending;
+            }
+        }
+    }
+
     /// For handing the process to another program, which calls [`Self::from_descriptors`].
     pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         let streams = [&self.stdin, &self.stdout, &self.stderr, &self.terminal];

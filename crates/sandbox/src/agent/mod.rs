@@ -6,6 +6,6 @@ mod client;
 pub(crate) mod init;
 mod protocol;
 
-pub use client::{Agent, Process};
+pub use client::{Agent, Ending, Process};
+pub(crate) use protocol::ProcessRequest;
 pub use protocol::{Command, Stream, Streams, TerminalSettings};
-pub(crate) use protocol::{ProcessEvent, ProcessRequest};

@@ -12,8 +12,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::isatty;
 
-use crate::agent::{Process, ProcessEvent, ProcessRequest, Stream, Streams};
-use pipes::Pumps;
+use crate::agent::{Ending, Process, ProcessRequest, Stream, Streams};
 use signals::Signals;
 use terminal::TerminalRelay;
 
@@ -21,15 +20,6 @@ use terminal::TerminalRelay;
 const JOB_SIGNALS: [i32; 3] = [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP];
 const PROCESS_SIGNALS: [i32; 3] = [libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2];
 const OWN_SIGNALS: [i32; 3] = [libc::SIGWINCH, libc::SIGTSTP, libc::SIGCONT];
-
-#[derive(Debug)]
-pub enum Ending {
-    /// The exit code, or 128 plus the signal.
-    Exited(u8),
-    NotStarted(io::Error),
-    /// The sandbox ended before the command did.
-    Lost,
-}
 
 pub struct Console {
     signals: Signals,
@@ -61,7 +51,7 @@ impl Console {
     /// that nothing in the sandbox need run unwatched meanwhile.
     pub fn attach(&self, process: Process, hold: &dyn Fn(bool)) -> io::Result<Ending> {
         let Process { channel, stdin, stdout, stderr, terminal } = process;
-        let _pumps = Pumps::start(stdin, stdout, stderr)?;
+        let _pumps = pipes::start(stdin, stdout, stderr)?;
         let mut terminal = terminal.map(TerminalRelay::new).transpose()?;
         // A send fails only when the sandbox is gone, which the next receive reports.
         let tell = |request| drop(channel.send(&request));
@@ -94,13 +84,9 @@ impl Console {
                 terminal.relay();
             }
             if agent_spoke {
-                match channel.receive() {
-                    Ok(ProcessEvent::Stopped) => suspend |= terminal.is_some(),
-                    Ok(ProcessEvent::Exited { status }) => return Ok(Ending::Exited(status)),
-                    Ok(ProcessEvent::NotStarted { os_error }) => {
-                        return Ok(Ending::NotStarted(io::Error::from_raw_os_error(os_error)));
-                    }
-                    Err(_) => return Ok(Ending::Lost),
+                match Ending::next_on(&channel) {
+                    Some(ending) => return Ok(ending),
+                    None => suspend |= terminal.is_some(),
                 }
             }
             if suspend {

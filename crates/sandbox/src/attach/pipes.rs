@@ -5,80 +5,55 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
-use std::thread::{Builder, JoinHandle};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, SeekFrom};
 use rustix::io::{Errno, ioctl_fionread, read, retry_on_intr, write};
 use rustix::net::RecvFlags;
 use rustix::pipe::SpliceFlags;
 use rustix::stdio;
 
+use crate::worker::{Stop, Worker};
+
 /// A pipe's default capacity.
 const OUTPUT_CHUNK_BYTES: usize = 64 << 10;
 /// No more than the smallest pipe holds.
 const INPUT_CHUNK_BYTES: usize = 4096;
 
-/// Dropping it delivers the output written so far, and stops.
-pub(super) struct Pumps {
-    finished: Arc<OwnedFd>,
-    threads: Vec<JoinHandle<io::Result<()>>>,
+/// Dropping the workers delivers the output written so far. One that fails closes its pipe, which
+/// the command sees as SIGPIPE or as the end of its input.
+pub(super) fn start(
+    stdin: Option<OwnedFd>,
+    stdout: Option<OwnedFd>,
+    stderr: Option<OwnedFd>,
+) -> io::Result<Vec<Worker>> {
+    let input = stdin.map(|pipe| Worker::start(move |stop| feed(stdio::stdin(), &pipe, stop)));
+    let output = |pipe: Option<OwnedFd>, sink: BorrowedFd<'static>| {
+        pipe.map(|pipe| {
+            Worker::start(move |stop| drain(&pipe, sink, stop).inspect_err(report_loss))
+        })
+    };
+    [input, output(stdout, stdio::stdout()), output(stderr, stdio::stderr())]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
-impl Pumps {
-    pub fn start(
-        stdin: Option<OwnedFd>,
-        stdout: Option<OwnedFd>,
-        stderr: Option<OwnedFd>,
-    ) -> io::Result<Self> {
-        let finished = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
-        let mut pumps = Self { finished, threads: Vec::new() };
-        if let Some(pipe) = stdin {
-            pumps.spawn(move |finished| feed(stdio::stdin(), &pipe, finished))?;
-        }
-        for (pipe, sink) in [(stdout, stdio::stdout()), (stderr, stdio::stderr())] {
-            if let Some(pipe) = pipe {
-                pumps.spawn(move |finished| drain(&pipe, sink, finished))?;
-            }
-        }
-        Ok(pumps)
-    }
-
-    fn spawn(
-        &mut self,
-        pump: impl FnOnce(&OwnedFd) -> io::Result<()> + Send + 'static,
-    ) -> io::Result<()> {
-        let finished = Arc::clone(&self.finished);
-        self.threads.push(Builder::new().spawn(move || pump(&finished))?);
-        Ok(())
+/// The command's own write succeeded, so it cannot say that the disk is full.
+fn report_loss(error: &io::Error) {
+    if !matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) {
+        let _ =
+            write_all(stdio::stderr(), format!("stockade: output was lost: {error}\n").as_bytes());
     }
 }
 
-impl Drop for Pumps {
-    fn drop(&mut self) {
-        let _ = write(&self.finished, &1u64.to_ne_bytes());
-        for thread in self.threads.drain(..) {
-            // A pump that fails closes its pipe, so the command saw the failure as SIGPIPE or EOF.
-            if let Ok(Err(error)) = thread.join()
-                && error.kind() == io::ErrorKind::StorageFull
-            {
-                let _ = write_all(
-                    stdio::stderr(),
-                    format!("stockade: output was lost: {error}\n").as_bytes(),
-                );
-            }
-        }
-    }
-}
-
-fn drain(pipe: &OwnedFd, sink: BorrowedFd<'_>, finished: &OwnedFd) -> io::Result<()> {
+fn drain(pipe: &OwnedFd, sink: BorrowedFd<'_>, stop: &Stop) -> io::Result<()> {
     let mut buffer = vec![0; OUTPUT_CHUNK_BYTES];
     let mut copy = || -> io::Result<usize> {
         let length = retry_on_intr(|| read(pipe, &mut buffer[..]))?;
         write_all(sink, &buffer[..length]).map(|()| length)
     };
-    while wait(pipe.as_fd(), PollFlags::IN, finished)?.is_some() {
+    while stop.wait_for(pipe.as_fd(), PollFlags::IN)?.is_some() {
         if copy()? == 0 {
             return Ok(());
         }
@@ -93,20 +68,20 @@ fn drain(pipe: &OwnedFd, sink: BorrowedFd<'_>, finished: &OwnedFd) -> io::Result
 
 /// Offers input without consuming it, then consumes only what the command read. The rest stays
 /// for the next reader, as in `while read line; do stockade run ...; done < file`.
-fn feed(source: BorrowedFd<'_>, pipe: &OwnedFd, finished: &OwnedFd) -> io::Result<()> {
+fn feed(source: BorrowedFd<'_>, pipe: &OwnedFd, stop: &Stop) -> io::Result<()> {
     // With room for one buffer, the pipe is writable exactly when it is empty.
     rustix::pipe::fcntl_setpipe_size(pipe, INPUT_CHUNK_BYTES)?;
     rustix::io::ioctl_fionbio(pipe, true)?;
     let kind = FileType::from_raw_mode(rustix::fs::fstat(source)?.st_mode);
     let buffer = &mut [0; INPUT_CHUNK_BYTES];
-    while wait(source, PollFlags::IN, finished)?.is_some() {
+    while stop.wait_for(source, PollFlags::IN)?.is_some() {
         let offered = match offer(source, kind, pipe, buffer) {
             Ok(0) => break,
             Ok(offered) => offered,
             Err(Errno::AGAIN | Errno::INTR) => 0,
             Err(error) => return Err(error.into()),
         };
-        let state = wait(pipe.as_fd(), PollFlags::OUT, finished)?;
+        let state = stop.wait_for(pipe.as_fd(), PollFlags::OUT)?;
         let taken = offered.saturating_sub(ioctl_fionread(pipe)? as usize);
         if taken > 0 && matches!(kind, FileType::Fifo | FileType::Socket | FileType::RegularFile) {
             retry_on_intr(|| read(source, &mut buffer[..taken]))?;
@@ -138,17 +113,6 @@ fn offer(
         _ => read(source, &mut *buffer)?,
     };
     write(pipe, &buffer[..length])
-}
-
-/// What became of `fd`, or `None` once the command has finished.
-fn wait(
-    fd: BorrowedFd<'_>,
-    events: PollFlags,
-    finished: &OwnedFd,
-) -> io::Result<Option<PollFlags>> {
-    let mut waits = [PollFd::new(&fd, events), PollFd::new(finished, PollFlags::IN)];
-    retry_on_intr(|| poll(&mut waits, None))?;
-    Ok(waits[1].revents().is_empty().then(|| waits[0].revents()))
 }
 
 /// Works on a stream that another process has made non-blocking, too.

@@ -21,7 +21,7 @@ pub(super) fn entries(image: &HostImage<'_>) -> Vec<Entry> {
         ("hostname", format!("{hostname}\n")),
         ("hosts", hosts),
         ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".to_owned()),
-        ("resolv.conf", format!("nameserver {resolver}\nsearch .\n")),
+        ("resolv.conf", format!("nameserver {resolver}\n")),
     ];
     let mut entries: Vec<Entry> = files
         .into_iter()

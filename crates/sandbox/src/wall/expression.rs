@@ -6,10 +6,12 @@ use std::net::{Ipv6Addr, SocketAddrV4};
 use ipnet::Ipv4Net;
 use netlink_bindings::nftables::PushExprListAttrs;
 use netlink_bindings::traits::Pusher;
+use netlink_bindings::utils::push_header;
 
 /// Adjacent 32-bit registers, so that loading both forms the key `address . port`.
 const FIRST: u32 = libc::NFT_REG32_00 as u32;
 const SECOND: u32 = libc::NFT_REG32_01 as u32;
+const LOOKUP_SOURCE_REGISTER: u16 = 2;
 const IPV4_DESTINATION_OFFSET: u32 = 16;
 const IPV6_DESTINATION_OFFSET: u32 = 24;
 const DESTINATION_PORT_OFFSET: u32 = 2;
@@ -63,7 +65,11 @@ impl Term {
             }
             Self::InSet(set) => {
                 let lookup = load_port(load_ipv4_destination(list), SECOND).nested_elem();
-                lookup.nested_data_lookup().push_set(set).push_sreg(FIRST).end_nested().end_nested()
+                let mut lookup = lookup.nested_data_lookup().push_set(set);
+                // The crate's `push_sreg` has the number of another attribute.
+                push_header(lookup.as_vec_mut(), LOOKUP_SOURCE_REGISTER, 4);
+                lookup.as_vec_mut().extend(FIRST.to_be_bytes());
+                lookup.end_nested().end_nested()
             }
             Self::Accept => verdict(list, libc::NF_ACCEPT),
             Self::Drop => verdict(list, libc::NF_DROP),

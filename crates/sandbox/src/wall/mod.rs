@@ -19,7 +19,7 @@ use stockade_policy::Ports;
 use crate::channel::next_fd;
 use crate::error::{Result, Step};
 use netlink::Netlink;
-pub use refusals::{Refusal, RefusalLog};
+pub use refusals::{Follower, Refusal, RefusalLog};
 
 const DNS_PORT: u16 = 53;
 /// Above the ephemeral range and unassigned, so that no server in the guest wants it.

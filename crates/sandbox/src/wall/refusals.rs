@@ -2,12 +2,14 @@
 
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::AsFd;
 
 use netlink_bindings::nftables::Nfgenmsg;
 use netlink_bindings::utils::{align, find_attr, push_header};
+use rustix::event::PollFlags;
 
 use super::netlink::{Message, Netlink};
+use crate::worker::Worker;
 
 pub(super) const LOG_GROUP: u16 = 1;
 /// The longest IPv4 header and the ports after it. The payload never leaves the kernel.
@@ -27,6 +29,11 @@ pub enum Refusal {
 }
 
 pub struct RefusalLog(Netlink);
+
+/// Dropping it reports what is still queued, so drop it once the guest is gone.
+pub struct Follower {
+    _worker: Worker,
+}
 
 impl RefusalLog {
     pub(super) fn subscribe(socket: Netlink) -> io::Result<Self> {
@@ -49,8 +56,22 @@ impl RefusalLog {
         Ok(Self(socket))
     }
 
+    /// Reports each refusal from a thread of its own, so that a flood delays nothing else.
+    pub fn follow(self, report: impl Fn(Refusal) + Send + 'static) -> io::Result<Follower> {
+        let worker = Worker::start(move |stop| {
+            loop {
+                let stopping = stop.wait_for(self.0.as_fd(), PollFlags::IN)?.is_none();
+                std::iter::from_fn(|| self.take()).flatten().for_each(&report);
+                if stopping {
+                    return Ok(());
+                }
+            }
+        })?;
+        Ok(Follower { _worker: worker })
+    }
+
     /// The next queued refusals, or `None` when there are no more. It never waits.
-    pub fn take(&self) -> Option<Vec<Refusal>> {
+    pub(crate) fn take(&self) -> Option<Vec<Refusal>> {
         match self.0.receive() {
             Ok(messages) => Some(messages?.iter().filter_map(logged_packet).collect()),
             Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {
@@ -58,12 +79,6 @@ impl RefusalLog {
             }
             Err(_) => None,
         }
-    }
-}
-
-impl AsRawFd for RefusalLog {
-    fn as_raw_fd(&self) -> RawFd {
-        self.0.as_fd().as_raw_fd()
     }
 }
 

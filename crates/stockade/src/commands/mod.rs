@@ -1,1 +1,10 @@
 //! One module for each command.
+
+pub mod audit;
+pub mod control;
+pub mod demo;
+pub mod doctor;
+pub mod policy;
+pub mod ps;
+pub mod run;
+pub mod secret;

@@ -1,0 +1,106 @@
+//! The supervisor's side of the control socket.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use stockade_sandbox::agent::Process;
+use stockade_sandbox::channel::Channel;
+use stockade_store::{Home, sandboxes};
+use tokio::net::UnixListener;
+
+use super::{Reply, Request, Status, short_path, socket_name};
+use crate::supervisor::Supervisor;
+use crate::{Outcome, RuntimeError};
+
+/// A client sends its request at once.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
+/// After a failed accept, such as with no descriptors left.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// Dropping it removes the socket.
+pub(crate) struct ControlSocket(PathBuf);
+
+impl ControlSocket {
+    /// Serves on the current tokio runtime.
+    pub fn open(home: &Home, supervisor: &Arc<Supervisor>) -> Result<Self, RuntimeError> {
+        let folder = home.run_dir()?;
+        sweep(home, &folder);
+        let name = socket_name(supervisor.audit.id());
+        let listener =
+            File::open(&folder).and_then(|folder| UnixListener::bind(short_path(&folder, &name)));
+        let listener = listener.map_err(RuntimeError::io("open the control socket"))?;
+        tokio::spawn(accept(listener, Arc::downgrade(supervisor)));
+        Ok(Self(folder.join(name)))
+    }
+}
+
+impl Drop for ControlSocket {
+    fn drop(&mut self) {
+        // If this fails, the next start sweeps it.
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+/// Removes the sockets of killed supervisors. A sandbox is listed before it has a socket, so
+/// reading the folder first spares one that is just starting.
+fn sweep(home: &Home, folder: &Path) {
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let sockets: Vec<_> =
+        paths.filter(|path| path.extension().is_some_and(|end| end == "sock")).collect();
+    if sockets.is_empty() {
+        return;
+    }
+    let Ok(running) = sandboxes::list(home, false) else { return };
+    for socket in sockets {
+        if !running.iter().any(|sandbox| socket.ends_with(socket_name(&sandbox.id))) {
+            let _ = fs::remove_file(socket);
+        }
+    }
+}
+
+async fn accept(listener: UnixListener, supervisor: Weak<Supervisor>) {
+    let owner = rustix::process::geteuid().as_raw();
+    loop {
+        let Ok((client, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        if client.peer_cred().is_ok_and(|peer| [owner, 0].contains(&peer.uid())) {
+            let supervisor = supervisor.clone();
+            tokio::task::spawn_blocking(move || answer(client.into_std()?, &supervisor));
+        }
+    }
+}
+
+fn answer(client: UnixStream, supervisor: &Weak<Supervisor>) -> io::Result<()> {
+    client.set_nonblocking(false)?;
+    let client = Channel::from(client);
+    client.set_timeout(Some(CLIENT_TIMEOUT))?;
+    let request = client.receive()?;
+    let Some(supervisor) = supervisor.upgrade() else { return Ok(()) };
+    let outcome = carry_out(request, &supervisor);
+    let reply: Reply = match &outcome {
+        Ok(_) => Ok(Status { paused: supervisor.is_paused() }),
+        Err(error) => Err(error.to_string()),
+    };
+    let process = outcome.ok().flatten();
+    client.send_with(&reply, &process.as_ref().map(Process::descriptors).unwrap_or_default())
+}
+
+fn carry_out(request: Request, supervisor: &Supervisor) -> Result<Option<Process>, RuntimeError> {
+    match request {
+        Request::Status => {}
+        Request::Exec { command, streams } => {
+            return supervisor.start("exec", command, streams).map(Some);
+        }
+        Request::Pause => supervisor.pause()?,
+        Request::Resume => supervisor.resume()?,
+        Request::Withdraw { hosts } => supervisor.withdraw(&hosts)?,
+        Request::Kill => supervisor.end(Outcome::Killed),
+    }
+    Ok(None)
+}

@@ -1,0 +1,125 @@
+//! One contained agent, from its first command to its sealed record.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use stockade_sandbox::agent::{Ending, Process, Streams};
+use stockade_sandbox::limits::Applied;
+use stockade_sandbox::wall::Follower;
+use stockade_store::{Event, Kind, Tally, Verdict};
+
+use crate::RuntimeError;
+use crate::control::ControlSocket;
+use crate::launch::BACKEND;
+use crate::supervisor::Supervisor;
+
+/// Dropping it without [`Run::finish`] ends the sandbox too, but the log then shows a crash.
+pub struct Run {
+    pub(crate) supervisor: Arc<Supervisor>,
+    pub(crate) refusals: Follower,
+    pub(crate) control: ControlSocket,
+    pub(crate) tasks: tokio::runtime::Runtime,
+    pub(crate) warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    /// The command's status, as a shell reports it.
+    Exited(u8),
+    TimedOut,
+    /// By `stockade kill`.
+    Killed,
+    /// The kernel killed the sandbox's PID 1 for passing the memory limit.
+    OutOfMemory,
+    /// The sandbox ended for a reason that is not known.
+    Lost,
+}
+
+pub struct Summary {
+    pub name: String,
+    pub backend: &'static str,
+    pub outcome: Outcome,
+    pub limits: Vec<Applied>,
+    pub memory_kills: u64,
+    /// An error if the log could not be sealed.
+    pub tally: Result<Tally, RuntimeError>,
+}
+
+impl Run {
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Starts the main command, once it is on record.
+    pub fn start(&self, command: Vec<OsString>, streams: Streams) -> Result<Process, RuntimeError> {
+        self.supervisor.start("run", command, streams)
+    }
+
+    /// Stops the guest while the supervisor is suspended, and so cannot enforce the timeout.
+    pub fn hold(&self, held: bool) {
+        let sandbox = &self.supervisor.sandbox;
+        // A guest that resists still has no gateway to talk to.
+        let _ = if held { sandbox.freeze() } else { sandbox.thaw() };
+    }
+
+    /// Ends whatever still runs inside, and seals the log.
+    pub fn finish(self, ending: &Ending) -> Summary {
+        let Self { supervisor, refusals, control, tasks, .. } = self;
+        drop(control);
+        let sandbox = &supervisor.sandbox;
+        sandbox.end();
+        let memory_kills = sandbox.memory_kills();
+        let outcome = supervisor.ended_by.get().copied().unwrap_or(match Outcome::from(ending) {
+            Outcome::Lost if memory_kills > 0 => Outcome::OutOfMemory,
+            outcome => outcome,
+        });
+        drop(refusals);
+        supervisor.gateway.stop();
+        supervisor.gateway.flush();
+        let last = Event::new(Kind::Sandbox, Verdict::Allow, "sandbox.end")
+            .detail("outcome", outcome.word())
+            .detail("status", outcome.status())
+            .detail("memory_kills", (memory_kills > 0).then_some(memory_kills));
+        let tally = supervisor.audit.seal(last).map_err(RuntimeError::from);
+        // A lookup that hangs in the C library must not hold up the exit.
+        tasks.shutdown_background();
+        let name = supervisor.audit.name().into();
+        Summary { name, backend: BACKEND, outcome, limits: sandbox.limits(), memory_kills, tally }
+    }
+}
+
+impl Outcome {
+    /// The exit status of `run` and `exec`.
+    pub fn status(self) -> u8 {
+        const KILLED: u8 = 128 + 9;
+        match self {
+            Self::Exited(status) => status,
+            Self::TimedOut => 124,
+            Self::Lost => 125,
+            Self::Killed | Self::OutOfMemory => KILLED,
+        }
+    }
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::Exited(_) => "exited",
+            Self::TimedOut => "timeout",
+            Self::Killed => "killed",
+            Self::OutOfMemory => "out_of_memory",
+            Self::Lost => "lost",
+        }
+    }
+}
+
+impl From<&Ending> for Outcome {
+    fn from(ending: &Ending) -> Self {
+        match ending {
+            Ending::Exited(status) => Self::Exited(*status),
+            Ending::NotStarted(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                Self::Exited(127)
+            }
+            Ending::NotStarted(_) => Self::Exited(126),
+            Ending::Lost => Self::Lost,
+        }
+    }
+}

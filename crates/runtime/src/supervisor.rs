@@ -1,0 +1,122 @@
+//! What can be done to a running sandbox, and the record of it.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use stockade_gateway::{Gateway, Secrets};
+use stockade_policy::{Groups, Policy};
+use stockade_sandbox::agent::{Command, Process, Streams};
+use stockade_sandbox::namespace::Sandbox;
+use stockade_store::{Chain, Event, Kind, Verdict};
+
+use crate::environment::{self, Environment};
+use crate::{Outcome, RuntimeError};
+
+pub(crate) struct Supervisor {
+    pub sandbox: Sandbox,
+    pub gateway: Gateway,
+    pub audit: Chain,
+    pub secrets: Secrets,
+    pub groups: Groups,
+    pub environment: Environment,
+    /// Where commands start.
+    pub folder: PathBuf,
+    pub state: Mutex<State>,
+    /// Why the sandbox was ended from outside, if it was.
+    pub ended_by: OnceLock<Outcome>,
+}
+
+pub(crate) struct State {
+    pub policy: Policy,
+    pub paused: bool,
+}
+
+impl Supervisor {
+    /// `rule` says how the command came: `run` or `exec`.
+    pub fn start(
+        &self,
+        rule: &str,
+        arguments: Vec<OsString>,
+        streams: Streams,
+    ) -> Result<Process, RuntimeError> {
+        if self.is_paused() {
+            let name = self.audit.name();
+            return Err(RuntimeError::refused(
+                format!("{name} is paused"),
+                format!("Run `stockade resume {name}` first."),
+            ));
+        }
+        let shown = checked_command(&arguments, &self.secrets)?;
+        self.audit.record_blocking(
+            Event::new(Kind::Command, Verdict::Allow, rule).detail("command", shown),
+        )?;
+        let environment = self.environment.clone().into_iter().collect();
+        let command =
+            Command { arguments, environment, folder: self.folder.clone().into(), streams };
+        self.sandbox.agent().start(command).map_err(RuntimeError::io("start the command"))
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.state().paused
+    }
+
+    /// Closes the gate first, so that nothing new leaves while the processes are being stopped.
+    pub fn pause(&self) -> Result<(), RuntimeError> {
+        let mut state = self.state();
+        if std::mem::replace(&mut state.paused, true) {
+            return Ok(());
+        }
+        self.gateway.pause();
+        self.audit.note(Event::new(Kind::Pause, Verdict::Flag, "operator.pause"));
+        self.sandbox
+            .freeze()
+            .map_err(RuntimeError::io("stop every process, though the gate is closed"))
+    }
+
+    pub fn resume(&self) -> Result<(), RuntimeError> {
+        let mut state = self.state();
+        if !state.paused {
+            return Ok(());
+        }
+        self.audit.record_blocking(Event::new(Kind::Pause, Verdict::Allow, "operator.resume"))?;
+        state.paused = false;
+        self.gateway.resume();
+        self.sandbox.thaw().map_err(RuntimeError::io("continue the processes"))
+    }
+
+    /// All of the patterns, or none if one is wrong.
+    pub fn withdraw(&self, patterns: &[String]) -> Result<(), RuntimeError> {
+        let mut state = self.state();
+        let narrow = |policy: Policy, pattern: &String| policy.withdraw(pattern, &self.groups);
+        state.policy =
+            patterns.iter().try_fold(state.policy.clone(), narrow).map_err(RuntimeError::part)?;
+        self.audit.note(
+            Event::new(Kind::Sandbox, Verdict::Flag, "operator.withdraw").detail("hosts", patterns),
+        );
+        self.gateway.narrow(state.policy.clone());
+        Ok(())
+    }
+
+    pub fn end(&self, why: Outcome) {
+        // The first reason stands.
+        let _ = self.ended_by.set(why);
+        self.sandbox.kill();
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The command as text for the log, once it is known to hold no brokered value.
+pub(crate) fn checked_command(
+    arguments: &[OsString],
+    secrets: &Secrets,
+) -> Result<Vec<String>, RuntimeError> {
+    let check = |argument: &OsString| {
+        environment::refuse_brokered("the command", argument, secrets)?;
+        Ok(argument.to_string_lossy().into_owned())
+    };
+    arguments.iter().map(check).collect()
+}

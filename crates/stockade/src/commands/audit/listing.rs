@@ -1,0 +1,101 @@
+//! `stockade audit` with no subcommand: the events, one to a line.
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde_json::Value;
+use stockade_store::audit::{Filter, Reader, StoredEvent};
+use stockade_store::{Home, Kind, Verdict, escape, escape_json};
+
+use super::{failure, parse_moment, written};
+use crate::failure::Outcome;
+
+const FOLLOW_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// A detail can be a whole policy. `--json` has all of it.
+const MAX_SHOWN_DETAIL_BYTES: usize = 200;
+
+#[derive(clap::Args)]
+#[group(id = "listing")]
+pub struct Options {
+    /// Only the runs with this name, or the run with this id
+    #[arg(long, value_name = "NAME")]
+    sandbox: Option<String>,
+    /// Only events from then on: an age (30d), a date or an RFC 3339 time
+    #[arg(long, value_name = "WHEN", value_parser = parse_moment)]
+    since: Option<Timestamp>,
+    /// Only this kind of event, such as http, dns, connect or secret
+    #[arg(long)]
+    kind: Option<Kind>,
+    /// Only this verdict: allow, deny, redact or flag
+    #[arg(long)]
+    verdict: Option<Verdict>,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    /// Keep printing events as they are recorded
+    #[arg(long, short)]
+    follow: bool,
+}
+
+pub fn run(home: &Home, options: Options) -> Outcome {
+    let Options { sandbox, since, kind, verdict, json, follow } = options;
+    let mut reader =
+        Reader::new(home, Filter { sandbox, since, kind, verdict }).map_err(failure)?;
+    let zone = TimeZone::system();
+    let mut output = BufWriter::new(io::stdout().lock());
+    let mut any_shown = false;
+    loop {
+        while let Some(page) = reader.next_page().map_err(failure)? {
+            any_shown = true;
+            let printed = page.iter().try_for_each(|event| match json {
+                true => writeln!(output, "{}", escape_json(&serde_json::to_string(event)?)),
+                false => writeln!(output, "{}", line(event, &zone)),
+            });
+            if let Err(error) = printed.and_then(|()| output.flush()) {
+                return written(Err(error));
+            }
+        }
+        if !follow || output_closes_while_waiting() {
+            break;
+        }
+    }
+    if !any_shown && !json && !follow {
+        eprintln!("No events.");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Without this, `audit --follow | head` would hang until the next event.
+fn output_closes_while_waiting() -> bool {
+    let stdout = io::stdout();
+    let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+    poll(&mut watched, Some(&FOLLOW_INTERVAL)).is_ok_and(|ready| ready > 0)
+}
+
+fn line(event: &StoredEvent, zone: &TimeZone) -> String {
+    let StoredEvent { sandbox, kind, verdict, rule, .. } = event;
+    let time = zone.to_datetime(event.time).strftime("%F %T");
+    let port = event.port.map(|port| format!(":{port}"));
+    let target: String = [&event.host, &port, &event.path].into_iter().flatten().cloned().collect();
+    let words = [event.method.clone().unwrap_or_default(), target, format!("[{rule}]")];
+    let words: Vec<_> = words.into_iter().filter(|word| !word.is_empty()).collect();
+    let mut line =
+        escape(&format!("{time}  {sandbox:<13}  {kind:<9} {verdict:<6} {}", words.join(" ")));
+    for (key, value) in &event.detail {
+        line += &format!(" {}={}", escape(key), shown(value));
+    }
+    line
+}
+
+/// As JSON, whose quotes keep one value from posing as several.
+fn shown(value: &Value) -> String {
+    let mut json = escape_json(&value.to_string());
+    if json.len() > MAX_SHOWN_DETAIL_BYTES {
+        json.truncate(json.floor_char_boundary(MAX_SHOWN_DETAIL_BYTES));
+        json.push('…');
+    }
+    json
+}

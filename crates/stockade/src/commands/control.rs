@@ -1,0 +1,87 @@
+//! `stockade exec`, `pause`, `resume`, `withdraw` and `kill`
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use stockade_runtime::control::{ControlError, Remote};
+use stockade_sandbox::agent::Ending;
+use stockade_sandbox::attach::Console;
+use stockade_store::Home;
+
+use super::run::explain_not_started;
+use crate::failure::{Failure, Outcome};
+use crate::output::say;
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The sandbox's name or id, as `stockade ps` shows it.
+    name: String,
+}
+
+#[derive(clap::Args)]
+pub struct ExecArgs {
+    #[command(flatten)]
+    target: Target,
+    /// The command and its arguments.
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct WithdrawArgs {
+    #[command(flatten)]
+    target: Target,
+    /// Anything that `network.deny` accepts.
+    #[arg(required = true, value_name = "HOST[:PORT]|@GROUP")]
+    hosts: Vec<String>,
+}
+
+pub fn exec(ExecArgs { target, command }: ExecArgs) -> Outcome {
+    let console = Console::capture().map_err(Failure::launch)?;
+    let home = Home::discover().map_err(Failure::launch)?;
+    let process = Remote::find(&home, &target.name)
+        .and_then(|sandbox| sandbox.exec(command.clone(), console.streams()))
+        .map_err(Failure::launch)?;
+    let ending = console.attach(process, &|_| {}).map_err(Failure::launch)?;
+    explain_not_started(&ending, &command);
+    match ending {
+        Ending::Lost => {
+            Err(Failure::launch(format!("{} ended before the command did", target.name)))
+        }
+        ending => Ok(ExitCode::from(stockade_runtime::Outcome::from(&ending).status())),
+    }
+}
+
+pub fn pause(target: Target) -> Outcome {
+    target.act("is paused", |sandbox| sandbox.pause())
+}
+
+pub fn resume(target: Target) -> Outcome {
+    target.act("is running", |sandbox| sandbox.resume())
+}
+
+pub fn kill(target: Target) -> Outcome {
+    target.act("has ended", |sandbox| sandbox.kill())
+}
+
+pub fn withdraw(WithdrawArgs { target, hosts }: WithdrawArgs) -> Outcome {
+    target.act(&format!("can no longer reach {}", hosts.join(", ")), |sandbox| {
+        sandbox.withdraw(hosts)
+    })
+}
+
+impl Target {
+    fn act(
+        self,
+        result: &str,
+        action: impl FnOnce(Remote<'_>) -> Result<(), ControlError>,
+    ) -> Outcome {
+        let home = Home::discover().map_err(Failure::check)?;
+        Remote::find(&home, &self.name).and_then(action).map_err(|error| match error {
+            ControlError::NotRunning(_) | ControlError::Refused(_) => Failure::input(error),
+            _ => Failure::check(error),
+        })?;
+        say(format_args!("{} {result}", self.name));
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,82 @@
+//! `stockade run`
+
+mod options;
+mod summary;
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use stockade_runtime::{Launch, policy_files};
+use stockade_sandbox::agent::Ending;
+use stockade_sandbox::attach::Console;
+use stockade_store::{Home, escape};
+
+use crate::failure::{Failure, Outcome};
+use crate::output::say;
+pub use summary::describe as describe_summary;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  stockade run -- bash
+  stockade run --secret OPENAI_API_KEY@api.openai.com --allow @github -- my-agent
+  stockade run --publish 3000 --host-port 5432 -- npm run dev
+
+Exit status: the command's own; 124 on timeout, 125 when Stockade fails, 126 when the command \
+cannot run, 127 when it is not found.")]
+pub struct Args {
+    #[command(flatten)]
+    options: options::Options,
+    /// Print no warnings and no closing summary.
+    #[arg(long, short)]
+    quiet: bool,
+    /// The command and its arguments.
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+pub fn run(Args { options, quiet, command }: Args) -> Outcome {
+    let console = Console::capture().map_err(Failure::launch)?;
+    let home = Home::discover().map_err(Failure::launch)?;
+    let current_folder = std::env::current_dir()
+        .map_err(|cause| Failure::launch(format!("cannot read the current folder: {cause}")))?;
+    let (file, flags) = options.into_parts();
+    let policy = policy_files::load(&home, file.as_deref(), &flags, &current_folder)
+        .map_err(Failure::launch)?;
+    let launch = Launch {
+        home: &home,
+        policy,
+        command: &command,
+        current_folder: &current_folder,
+        host_variable: &|name| std::env::var_os(name),
+    };
+    let run = launch.start().map_err(Failure::launch)?;
+    for warning in run.warnings().iter().filter(|_| !quiet) {
+        say(format_args!("warning: {warning}"));
+    }
+
+    let ending = run.start(command.clone(), console.streams()).map_err(Failure::launch).and_then(
+        |process| console.attach(process, &|held| run.hold(held)).map_err(Failure::launch),
+    );
+    let summary = run.finish(ending.as_ref().unwrap_or(&Ending::Lost));
+    explain_not_started(&ending?, &command);
+    if !quiet {
+        say(summary::describe(&summary));
+    } else if let Some(problem) = summary::problem(&summary) {
+        say(problem);
+    }
+    Ok(ExitCode::from(summary.outcome.status()))
+}
+
+pub fn explain_not_started(ending: &Ending, command: &[OsString]) {
+    let (Ending::NotStarted(cause), Some(program)) = (ending, command.first()) else { return };
+    let program = escape(&program.to_string_lossy());
+    match cause.kind() {
+        ErrorKind::NotFound => say(format_args!(
+            "{program}: command not found in the sandbox. If it or its interpreter is installed \
+             outside the system folders, add --tool PROGRAM or --mount FOLDER."
+        )),
+        _ => say(format_args!("{program}: cannot run: {cause}")),
+    }
+}

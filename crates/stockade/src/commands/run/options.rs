@@ -1,0 +1,96 @@
+//! The flags that shape a sandbox. The policy crate reads their values, as it does a file's.
+
+use std::path::PathBuf;
+
+use stockade_policy::Flags;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The policy file. Default: ./stockade.toml, once approved with `stockade policy trust`.
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// A name for `exec`, `pause`, `kill` and `audit`. Default: one is made up.
+    #[arg(long)]
+    name: Option<String>,
+
+    /// Allow a host, on ports 80 and 443 unless one is given. Repeatable.
+    #[arg(long, value_name = "HOST[:PORT]|@GROUP", help_heading = "Network")]
+    allow: Vec<String>,
+    /// Broker the vault entry NAME, else the variable NAME, to HOST. Inside, NAME holds a decoy.
+    #[arg(long, value_name = "NAME@HOST", help_heading = "Network")]
+    secret: Vec<String>,
+    /// Open a port of the sandbox on this machine's loopback.
+    #[arg(long, value_name = "[HOST_PORT:]PORT", help_heading = "Network")]
+    publish: Vec<String>,
+    /// Let the sandbox reach a port of this machine's loopback.
+    #[arg(long, value_name = "PORT", help_heading = "Network")]
+    host_port: Vec<String>,
+
+    /// The folder to work in, at the same path inside. Default: the current folder.
+    #[arg(long, value_name = "DIR", help_heading = "Files")]
+    workspace: Option<PathBuf>,
+    /// Whether the agent's writes reach the workspace. Default: direct.
+    #[arg(long, value_name = "direct|readonly", help_heading = "Files")]
+    workspace_mode: Option<String>,
+    /// Share another path, read-only unless `:rw` follows.
+    #[arg(long, value_name = "SRC[:DST][:rw]", help_heading = "Files")]
+    mount: Vec<String>,
+    /// Make another program installed under your home usable inside, as the command is.
+    #[arg(long, value_name = "PROGRAM", help_heading = "Files")]
+    tool: Vec<String>,
+    /// Use a named home folder that persists between runs.
+    #[arg(long, value_name = "NAME", help_heading = "Files")]
+    home: Option<String>,
+
+    /// Set a variable inside, or copy it from this shell. Use --secret for keys.
+    #[arg(long, value_name = "K[=V]", help_heading = "Sandbox")]
+    env: Vec<String>,
+    /// Who the command runs as inside. Default: user.
+    #[arg(long, value_name = "user|root", help_heading = "Sandbox")]
+    user: Option<String>,
+    /// The kind of sandbox. Default: auto.
+    #[arg(long, value_name = "auto|namespace", help_heading = "Sandbox")]
+    isolation: Option<String>,
+    /// The root filesystem. Default: host, this machine's system folders.
+    #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
+    image: Option<String>,
+
+    /// End the sandbox after this long, such as 10m.
+    #[arg(long, value_name = "DURATION", help_heading = "Limits")]
+    timeout: Option<String>,
+    /// The most memory, such as 2GiB.
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    memory: Option<String>,
+    /// The most CPUs, such as 1.5.
+    #[arg(long, value_name = "COUNT", help_heading = "Limits")]
+    cpus: Option<String>,
+    /// The most processes and threads. Default: 4096.
+    #[arg(long, value_name = "COUNT", help_heading = "Limits")]
+    processes: Option<String>,
+}
+
+impl Options {
+    pub fn into_parts(self) -> (Option<PathBuf>, Flags) {
+        let flags = Flags {
+            allow: self.allow,
+            secrets: self.secret,
+            publish: self.publish,
+            host_ports: self.host_port,
+            mounts: self.mount,
+            env: self.env,
+            tools: self.tool,
+            isolation: self.isolation,
+            image: self.image,
+            user: self.user,
+            workspace_mode: self.workspace_mode,
+            home: self.home,
+            name: self.name,
+            timeout: self.timeout,
+            memory: self.memory,
+            cpus: self.cpus,
+            processes: self.processes,
+            workspace: self.workspace,
+        };
+        (self.policy, flags)
+    }
+}

@@ -1,0 +1,80 @@
+//! The few lines that close a run.
+
+use stockade_runtime::{Outcome, Summary};
+use stockade_store::{RefusalGroup, Tally, escape};
+
+/// The log has the rest.
+const MAX_REFUSAL_LINES: usize = 10;
+
+pub fn describe(summary: &Summary) -> String {
+    let Summary { name, backend, outcome, limits, .. } = summary;
+    let limits: Vec<String> = limits.iter().map(ToString::to_string).collect();
+    let ending = match outcome {
+        Outcome::Exited(status) => format!("exited with {status}"),
+        Outcome::TimedOut => "timed out".into(),
+        Outcome::Killed => "was killed".into(),
+        Outcome::OutOfMemory => "ran out of memory".into(),
+        Outcome::Lost => "was lost".into(),
+    };
+    let mut lines = vec![format!("{name} {ending} ({backend} sandbox; {})", limits.join(", "))];
+    if let Ok(tally) = &summary.tally {
+        lines.extend(traffic(name, tally));
+    }
+    lines.extend(problem(summary));
+    lines.join("\n  ")
+}
+
+/// What is said even with `--quiet`.
+pub fn problem(summary: &Summary) -> Option<String> {
+    match &summary.tally {
+        Err(error) => Some(format!("the audit log could not be sealed: {error}")),
+        Ok(Tally { unrecorded: count @ 1.., .. }) => {
+            Some(format!("{} could not be written to the audit log", counted(*count, "event")))
+        }
+        Ok(_) if summary.memory_kills > 0 => Some(
+            "the kernel killed a process for passing the memory limit; raise it with --memory"
+                .into(),
+        ),
+        Ok(_) if summary.outcome == Outcome::Lost => {
+            Some("the sandbox ended before its command did".into())
+        }
+        Ok(_) => None,
+    }
+}
+
+fn traffic(name: &str, tally: &Tally) -> Vec<String> {
+    if tally.requests_allowed == 0 && tally.refused() == 0 {
+        return Vec::new();
+    }
+    let mut lines = vec![format!(
+        "{} allowed, {} with a brokered key; {}",
+        counted(tally.requests_allowed, "request"),
+        tally.keys_brokered,
+        counted(tally.refused(), "refusal"),
+    )];
+    lines.extend(tally.refusals.iter().take(MAX_REFUSAL_LINES).map(refusal));
+    if tally.refusals.len() > MAX_REFUSAL_LINES {
+        lines.push(format!("and more: stockade audit --sandbox {name} --verdict deny"));
+    }
+    lines
+}
+
+fn refusal(group: &RefusalGroup) -> String {
+    let RefusalGroup { kind, host, port, rule, count, reason, remedy } = group;
+    let place = match (host.as_deref().unwrap_or("-"), port) {
+        (host, Some(port)) if host.contains(':') => format!("[{host}]:{port}"),
+        (host, Some(port)) => format!("{host}:{port}"),
+        (host, None) => host.into(),
+    };
+    let times = if *count > 1 { format!(", {count} times") } else { String::new() };
+    let advice = match (remedy, reason) {
+        (Some(flag), _) if flag.starts_with("--") => format!("allow with {flag}"),
+        (Some(text), _) | (None, Some(text)) => text.clone(),
+        (None, None) => String::new(),
+    };
+    escape(&format!("refused {} {place} ({rule}{times})  {advice}", kind.as_str()))
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,105 @@
+//! `stockade secret`: manage the vault.
+
+mod input;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use jiff::tz::TimeZone;
+use stockade_store::{Home, SecretEntry, Vault, VaultError, escape};
+
+use crate::failure::{Failure, Outcome};
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Add a secret; the value comes from a prompt or standard input
+    Set(Target),
+    /// List the names in the vault, never the values
+    List {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Replace a secret's value, in running sandboxes too
+    Rotate(Target),
+    /// Remove a secret
+    Rm {
+        /// The entry's name
+        name: String,
+    },
+}
+
+#[derive(clap::Args)]
+struct Target {
+    /// The entry's name, such as OPENAI_API_KEY
+    #[arg(allow_hyphen_values = true)]
+    name: OsString,
+    /// Taken only to be refused: clap's own message would repeat what may be a secret.
+    #[arg(hide = true, allow_hyphen_values = true)]
+    extra: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let vault = Vault::open(&Home::discover().map_err(Failure::check)?);
+    match args.action {
+        Action::Set(target) => {
+            let name = target.name()?;
+            vault.check_vacant(&name).map_err(failure)?;
+            vault.set(&name, &input::read_value(&name)?).map_err(failure)?;
+            eprintln!("Stored {name}. Use it with: stockade run --secret {name}@HOST -- CMD");
+        }
+        Action::Rotate(target) => {
+            let name = target.name()?;
+            vault.check_present(&name).map_err(failure)?;
+            vault.rotate(&name, &input::read_value(&name)?).map_err(failure)?;
+            eprintln!("Rotated {name}.");
+        }
+        Action::Rm { name } => {
+            vault.remove(&name).map_err(failure)?;
+            eprintln!("Removed {name}.");
+        }
+        Action::List { json } => list(&vault.list().map_err(failure)?, json)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Target {
+    fn name(self) -> Result<String, Failure> {
+        let name = self.name.to_string_lossy();
+        if name.contains('=') || !self.extra.is_empty() {
+            return Err(Failure::input(
+                "give only the name: a value in an argument is seen by other users and kept in \
+                 your shell's history. Type it at the prompt, or pipe it to standard input",
+            ));
+        }
+        Ok(name.into_owned())
+    }
+}
+
+fn list(entries: &[SecretEntry], json: bool) -> Result<(), Failure> {
+    if json {
+        return output::line(serde_json::json!(entries));
+    }
+    if entries.is_empty() {
+        eprintln!("The vault is empty. Add a secret with `stockade secret set NAME`.");
+        return Ok(());
+    }
+    let zone = TimeZone::system();
+    let local = |time| zone.to_datetime(time).strftime("%F %T").to_string();
+    let heading = ["NAME", "CREATED", "UPDATED"].map(String::from);
+    let rows = entries
+        .iter()
+        .map(|entry| [escape(&entry.name), local(entry.created), local(entry.updated)]);
+    output::line(output::table([heading].into_iter().chain(rows)))
+}
+
+fn failure(error: VaultError) -> Failure {
+    if error.is_bad_input() { Failure::input(error) } else { Failure::check(error) }
+}
