@@ -11,7 +11,7 @@ const MAX_REFUSAL_GROUPS: usize = 64;
 pub struct Tally {
     /// `http` events that were not refused.
     pub requests_allowed: u64,
-    /// Allowed `secret` events, and allowed requests that carry the detail `secrets`.
+    /// Those of them that carry the detail `secrets`.
     pub keys_brokered: u64,
     /// In the order of first appearance.
     pub refusals: Vec<RefusalGroup>,
@@ -48,7 +48,6 @@ impl Tally {
                     self.keys_brokered += count;
                 }
             }
-            (Kind::Secret, Verdict::Allow) => self.keys_brokered += count,
             _ => {}
         }
     }
