@@ -17,12 +17,15 @@ pub mod sigv4;
 mod sniff;
 mod stages;
 mod sync;
+#[cfg(test)]
+mod tests;
 mod trust_bundle;
 mod upstream;
 mod web;
 mod wire;
 
 pub use authority::{Authority, AuthorityError};
+pub use crypto::provider as tls_provider;
 pub use gateway::{Gateway, GatewayConfig, GatewayError, Listeners, Wall};
 pub use secrets::{Secrets, SecretsError};
 pub use trust_bundle::{JAVA_KEYSTORE_PATHS, SYSTEM_BUNDLE_PATHS, TrustBundle, TrustBundleError};
