@@ -13,7 +13,7 @@ use crate::database::{self, Schema};
 use crate::{Home, StorageError};
 
 /// A process that finds the database closed reads the whole write-ahead log, and emptying that
-/// takes several flushes to disk. At this size about one short run in twenty empties it.
+/// takes several flushes to disk. At this size about one short run in fifteen empties it.
 const MAX_IDLE_WAL_BYTES: u64 = 1024 * 1024;
 
 const SCHEMA: Schema = Schema {
