@@ -10,7 +10,7 @@ use stockade_gateway::{Authority, Gateway, GatewayConfig, Secrets, TrustBundle, 
 use stockade_policy::{GuestUser, Isolation, SandboxSettings, WorkspaceMode};
 use stockade_sandbox::host_image::{HostImage, choose_workspace};
 use stockade_sandbox::limits::Limits;
-use stockade_sandbox::namespace::{Guest, Plan, Starting};
+use stockade_sandbox::namespace::{Guest, Plan, Root, Starting};
 use stockade_sandbox::wall::{RaisedWall, WallPlan};
 use stockade_store::{Chain, Event, Home, Kind, NewSandbox, Verdict};
 
@@ -136,8 +136,13 @@ impl Launch<'_> {
         let bundle = TrustBundle::new(authority.certificate_der(), &extra_roots_pem)
             .map_err(RuntimeError::part)?;
         layout.entries.extend(environment::trust_files(bundle));
-        let plan =
-            Plan { hostname: audit.name().into(), guest, wall: wall_plan, entries: layout.entries };
+        let plan = Plan {
+            hostname: audit.name().into(),
+            guest,
+            wall: wall_plan,
+            root: Root::Kernel,
+            entries: layout.entries,
+        };
         let (sandbox, RaisedWall { wall, refusals, listeners }) =
             starting.finish(plan, &policy.network.address_rules())?;
 

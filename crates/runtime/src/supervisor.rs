@@ -52,8 +52,13 @@ impl Supervisor {
             Event::new(Kind::Command, Verdict::Allow, rule).detail("command", shown),
         )?;
         let environment = self.environment.clone().into_iter().collect();
-        let command =
-            Command { arguments, environment, folder: self.folder.clone().into(), streams };
+        let command = Command {
+            arguments,
+            environment,
+            folder: self.folder.clone().into(),
+            user: None,
+            streams,
+        };
         self.sandbox.agent().start(command).map_err(RuntimeError::io("start the command"))
     }
 

@@ -10,7 +10,8 @@ use serde::Serialize;
 use crate::SandboxError;
 use crate::limits::{Limits, Mechanism};
 use crate::namespace::{
-    Content, Entry, Guest, HostIdentity, Plan, Sandbox, SocketGuard, Starting, landlock_version,
+    Content, Entry, Guest, HostIdentity, Plan, Root, Sandbox, SocketGuard, Starting,
+    landlock_version,
 };
 use crate::wall::{RaisedWall, WallPlan};
 
@@ -60,8 +61,13 @@ impl Check {
 pub fn examine(workspace: &Path) -> Vec<Check> {
     let mut checks = vec![kernel(), namespaces(), seccomp(), landlock()];
     let wall = WallPlan { synthetic_range: TRIAL_RANGE, host_ports: Vec::new() };
-    let plan =
-        Plan { hostname: "doctor".into(), guest: Guest::ordinary(), wall, entries: Vec::new() };
+    let plan = Plan {
+        hostname: "doctor".into(),
+        guest: Guest::ordinary(),
+        wall,
+        root: Root::Kernel,
+        entries: Vec::new(),
+    };
     let trial = Starting::new(TRIAL_LIMITS).and_then(|starting| {
         checks.push(identity(starting.identity(), workspace));
         starting.finish(plan, &[])

@@ -80,6 +80,9 @@ fn spawn(command: Command, streams: [OwnedFd; 3], terminal: Option<&OwnedFd>) ->
     let [stdin, stdout, stderr] = streams;
     let mut child = std::process::Command::new(program);
     child.args(arguments).env_clear().envs(command.environment).current_dir(command.folder);
+    if let Some((uid, gid)) = command.user {
+        child.uid(uid).gid(gid);
+    }
     child.stdin(stdin).stdout(stdout).stderr(stderr);
 
     // The kernel ignores Ctrl-Z in a session's leading group. So PID 1 leads the session, as a

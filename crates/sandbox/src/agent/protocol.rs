@@ -19,6 +19,8 @@ pub struct Command {
     pub arguments: Vec<OsString>,
     pub environment: Vec<(OsString, OsString)>,
     pub folder: OsString,
+    /// The uid and gid to run as. `None` keeps the agent's own.
+    pub user: Option<(u32, u32)>,
     pub streams: Streams,
 }
 

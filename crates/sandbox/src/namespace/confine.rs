@@ -9,6 +9,7 @@ use landlock::{
     ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus,
     path_beneath_rules,
 };
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{self, DumpableBehavior, Signal};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
 use serde::{Deserialize, Serialize};
@@ -69,9 +70,9 @@ pub(crate) fn landlock_version() -> i64 {
 }
 
 /// Returns the descriptors that the connect broker needs, if it is in use.
-pub(super) fn enter_guest(orders: &Orders) -> Result<Vec<OwnedFd>> {
+pub(super) fn enter_guest(orders: &Orders, processes: &OwnedFd) -> Result<Vec<OwnedFd>> {
     let Plan { guest, entries, .. } = &orders.plan;
-    enter_child_namespaces(&orders.plan).step("enter the guest's namespaces")?;
+    enter_child_namespaces(&orders.plan, processes).step("enter the guest's namespaces")?;
     orders.rlimits.apply_as_rlimits().step("set resource limits")?;
     let kept = if guest.uid == 0 { ROOT_CAPABILITIES } else { CapabilitySet::empty() };
     keep_only(kept).step("drop capabilities")?;
@@ -95,7 +96,7 @@ pub(super) fn enter_guest(orders: &Orders) -> Result<Vec<OwnedFd>> {
     Ok(vec![notifications, socket_list])
 }
 
-fn enter_child_namespaces(plan: &Plan) -> io::Result<()> {
+fn enter_child_namespaces(plan: &Plan, processes: &OwnedFd) -> io::Result<()> {
     // Copying the mounts into a less privileged namespace locks them: none can be lifted or made
     // writable from there.
     let flags = UnshareFlags::NEWUSER
@@ -105,7 +106,9 @@ fn enter_child_namespaces(plan: &Plan) -> io::Result<()> {
         | UnshareFlags::NEWCGROUP;
     // SAFETY: the descriptor table, which is what could break other threads, is not unshared.
     unsafe { thread::unshare_unsafe(flags) }?;
-    identity::write_maps("self", (plan.guest.uid, plan.guest.gid), (0, 0), 1)?;
+    let this =
+        rustix::fs::openat(processes, "self", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    identity::write_maps(&this, (plan.guest.uid, plan.guest.gid), (0, 0), 1)?;
     Ok(rustix::system::sethostname(plan.hostname.as_bytes())?)
 }
 

@@ -58,8 +58,9 @@ fn set_up(channel: &Channel) -> Result<()> {
     if orders.own_uid_range {
         leave_host_root().step("drop root")?;
     }
-    let mut handles = trees.assemble(&orders.plan.entries, orders.rlimits.memory)?;
-    handles.extend(confine::enter_guest(&orders)?);
+    let mut handles = trees.assemble(&orders.plan, orders.rlimits.memory)?;
+    let broker_handles = confine::enter_guest(&orders, &handles[1])?;
+    handles.extend(broker_handles);
     report(&handles.iter().map(AsFd::as_fd).collect::<Vec<_>>())
 }
 

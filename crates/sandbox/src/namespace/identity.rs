@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, getegid, geteuid};
 use serde::{Deserialize, Serialize};
 
@@ -78,7 +79,9 @@ impl HostIdentity {
     /// Makes this identity the root of the gate's user namespace.
     pub(super) fn map_into(&self, gate: Pid) -> Result<()> {
         let count = if self.has_own_range() { RANGE_SIZE } else { 1 };
-        write_maps(&gate.to_string(), (0, 0), self.ids(), count).step("map the sandbox's user ids")
+        process_folder(gate)
+            .and_then(|gate| write_maps(&gate, (0, 0), self.ids(), count))
+            .step("map the sandbox's user ids")
     }
 
     /// With a range of its own the guest owns no file on the host. So each shared folder becomes an
@@ -110,25 +113,33 @@ impl HostIdentity {
 
     fn mapping_from(&self, owner: (u32, u32)) -> io::Result<File> {
         let holder = spawn::user_namespace_holder()?;
-        write_maps(&holder.pid().to_string(), owner, self.ids(), 1)?;
+        write_maps(&process_folder(holder.pid())?, owner, self.ids(), 1)?;
         File::open(format!("/proc/{}/ns/user", holder.pid()))
     }
 }
 
-/// `process` is a name under /proc.
+/// `process` is its folder under /proc.
 pub(super) fn write_maps(
-    process: &str,
+    process: &OwnedFd,
     inside: (u32, u32),
     outside: (u32, u32),
     count: u32,
 ) -> io::Result<()> {
-    let folder = Path::new("/proc").join(process);
+    let write = |name: &str, text: String| {
+        let file =
+            rustix::fs::openat(process, name, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+        rustix::io::write(file, text.as_bytes()).map(drop)
+    };
     if count == 1 {
         // The kernel's condition for letting an ordinary user map a group.
-        fs::write(folder.join("setgroups"), "deny")?;
+        write("setgroups", "deny".into())?;
     }
-    fs::write(folder.join("uid_map"), format!("{} {} {count}", inside.0, outside.0))?;
-    fs::write(folder.join("gid_map"), format!("{} {} {count}", inside.1, outside.1))
+    write("uid_map", format!("{} {} {count}", inside.0, outside.0))?;
+    Ok(write("gid_map", format!("{} {} {count}", inside.1, outside.1))?)
+}
+
+fn process_folder(pid: Pid) -> io::Result<OwnedFd> {
+    File::open(format!("/proc/{pid}")).map(Into::into)
 }
 
 fn can_map_ranges() -> bool {

@@ -35,7 +35,7 @@ pub(crate) use confine::landlock_version;
 use freeze::Freezer;
 pub use gate::run_if_gate;
 pub use identity::{Guest, HostIdentity};
-pub use plan::{Content, Entry, Plan};
+pub use plan::{Content, Entry, Plan, Root};
 use spawn::Child;
 
 /// Set-up takes milliseconds. This only ends a wait on a hung filesystem.

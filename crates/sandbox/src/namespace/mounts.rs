@@ -13,7 +13,7 @@ use rustix::mount::{
     OpenTreeFlags, UnmountFlags,
 };
 
-use super::plan::{Content, Entry};
+use super::plan::{Content, Entry, Plan, Root};
 use crate::error::{Result, Step, checked};
 
 const DEVICES: [&str; 6] =
@@ -76,13 +76,13 @@ impl Trees {
     }
 
     /// Replaces the root. Returns the new `/dev/pts` and `/proc`.
-    pub fn assemble(self, entries: &[Entry], memory_limit: Option<u64>) -> Result<Vec<OwnedFd>> {
+    pub fn assemble(self, plan: &Plan, memory_limit: Option<u64>) -> Result<Vec<OwnedFd>> {
         let umask = rustix::process::umask(Mode::from_raw_mode(0o022));
         // The host's root goes first, so that no link in a shared folder can lead back to it.
         let root = enter_empty_root().step("replace the root filesystem")?;
-        let terminals = self.add_kernel_folders().step("fill /dev, /proc and /sys")?;
+        let terminals = self.add_kernel_folders(&plan.root).step("fill /dev, /proc and /sys")?;
         let mut host = self.host.into_iter();
-        for Entry { target, content } in entries {
+        for Entry { target, content } in &plan.entries {
             add(target, content, &mut host, memory_limit)
                 .step(format_args!("set up {} in the sandbox", target.display()))
                 .map_err(|error| {
@@ -97,7 +97,7 @@ impl Trees {
         Ok(vec![terminals, self.processes])
     }
 
-    fn add_kernel_folders(&self) -> io::Result<OwnedFd> {
+    fn add_kernel_folders(&self, root: &Root) -> io::Result<OwnedFd> {
         fs::create_dir_all(EMPTY_FOLDER)?;
         File::create(EMPTY_FILE)?;
         for (tree, path) in self.devices.iter().zip(DEVICES) {
@@ -108,6 +108,9 @@ impl Trees {
         }
         let options = [("mode", "620"), ("ptmxmode", "666")];
         let terminals = new_filesystem(c"devpts", &options, Attr::MOUNT_ATTR_NOSUID)?;
+        if matches!(root, Root::Empty) {
+            return Ok(terminals);
+        }
         attach(&terminals, Path::new("/dev/pts"))?;
         attach(&self.processes, Path::new("/proc"))?;
         if let Some(system) = &self.system {

@@ -12,8 +12,18 @@ pub struct Plan {
     pub hostname: String,
     pub guest: Guest,
     pub wall: WallPlan,
-    /// The root filesystem, built in this order on top of `/dev`, `/proc` and `/sys`.
+    pub root: Root,
+    /// Added to the root in this order.
     pub entries: Vec<Entry>,
+}
+
+/// What the root filesystem holds before the entries are added.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Root {
+    /// Only `/dev/null` and its kin. Read-only.
+    Empty,
+    /// Also `/proc`, `/sys` and terminals. Read-only.
+    Kernel,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
