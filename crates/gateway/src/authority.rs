@@ -91,6 +91,9 @@ impl Authority {
                 PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
             )?;
         config.alpn_protocols = HTTP_PROTOCOLS.iter().map(|name| name.to_vec()).collect();
+        // Resumption saves little over loopback, and a ticket that arrives at once hangs clients
+        // that read and write on separate threads, such as Python's `websockets`.
+        config.send_tls13_tickets = 0;
         Ok(config)
     }
 }

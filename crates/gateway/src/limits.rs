@@ -48,6 +48,8 @@ pub const CLIENT_HELLO_BYTES: usize = 80 * KIB;
 /// A request line still well-formed at this length is taken to be HTTP.
 pub const REQUEST_LINE_SNIFF_BYTES: usize = 4 * KIB;
 pub const TLS_HANDSHAKE: Duration = Duration::from_secs(30);
+/// Reads at the start of a connection that are acknowledged at once: enough for a TLS handshake.
+pub const PROMPT_ACKS: u8 = 4;
 pub const LEAF_CERTIFICATES: usize = 512;
 /// One read of a relayed connection.
 pub const RELAY_BUFFER_BYTES: usize = 64 * KIB;

@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,6 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use crate::control::Lease;
+use crate::limits;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -24,13 +25,14 @@ pub type Stream = Box<dyn Duplex>;
 pub struct Socket {
     inner: TcpStream,
     lease: Lease,
+    prompt_acks_left: u8,
 }
 
 impl Socket {
     pub fn new(inner: TcpStream, lease: Lease) -> Self {
         // Failure means the peer has already gone, which the first read reports.
         let _ = inner.set_nodelay(true);
-        Self { inner, lease }
+        Self { inner, lease, prompt_acks_left: limits::PROMPT_ACKS }
     }
 }
 
@@ -48,7 +50,14 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.inner).poll_read(cx, buf)
+        ready!(Pin::new(&mut self.inner).poll_read(cx, buf))?;
+        if self.prompt_acks_left > 0 {
+            self.prompt_acks_left -= 1;
+            // We send nothing after a TLS 1.3 handshake, and a client with Nagle's algorithm on
+            // would hold its first request until the delayed ACK, 40 ms later.
+            let _ = SockRef::from(&self.inner).set_tcp_quickack(true);
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
