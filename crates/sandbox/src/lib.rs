@@ -12,6 +12,7 @@ pub mod host_image;
 pub mod limits;
 pub mod namespace;
 pub mod probe;
+pub mod vm;
 pub mod wall;
 mod worker;
 

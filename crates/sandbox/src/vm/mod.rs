@@ -1,0 +1,3 @@
+//! The microVM back end.
+
+pub mod kit;
