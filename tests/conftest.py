@@ -5,12 +5,10 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "mocks")
-
-from harness import Stockade  # noqa: E402
-from harness.machine import Machine, NotIsolated  # noqa: E402
-from mocks import Internet  # noqa: E402
-from mocks.internet import Backbone  # noqa: E402
+from harness import Stockade
+from harness.machine import Machine, NotIsolated
+from mocks import Internet
+from mocks.internet import Backbone
 
 DEFAULT_BINARY = Path(__file__).parent.parent / "target/debug/stockade"
 

@@ -9,6 +9,7 @@ from datetime import datetime
 import pytest
 
 from harness import wait_until
+from harness.http import curl
 
 CONCURRENT_RUNS = 16
 FLOOD = """
@@ -75,6 +76,23 @@ def test_after_kill_9_under_load_every_request_at_the_origin_is_on_record(stocka
     assert "crash" in verified.stdout + verified.stderr
 
 
+def test_when_the_log_cannot_be_written_nothing_goes_out(stockade, internet, machine):
+    origin = internet.origin("site.test")
+    with machine.small_disk(stockade.mkdir(stockade.state), "4m"):
+        shell = stockade.shell("--allow=site.test")
+        assert curl(shell, "https://site.test/before").body == origin.greeting
+
+        stockade.host("cp", "/dev/zero", stockade.state / "filler").failed()
+        answer = curl(shell, "https://site.test/full")
+
+        assert (answer.status, answer.headers["x-stockade-rule"]) == (503, "audit-unavailable")
+        assert origin.paths == ["/before"]
+        (stockade.state / "filler").unlink()
+        shell.wait()
+        stockade.recorded(kind="http", path="/before")
+        stockade.cli("audit", "verify").ok()
+
+
 @pytest.mark.parametrize(
     "tampering",
     [
@@ -89,8 +107,7 @@ def test_verify_names_the_event_that_was_tampered_with(stockade, internet, tampe
     victim = stockade.recorded(path="/2")
     stockade.cli("audit", "verify").ok()
 
-    (path,) = stockade.state.glob("audit*.db")
-    with closing(sqlite3.connect(path)) as database, database:
+    with closing(sqlite3.connect(stockade.state / "audit.db")) as database, database:
         database.execute(tampering)
 
     result = stockade.cli("audit", "verify")

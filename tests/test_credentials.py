@@ -7,6 +7,7 @@ import pytest
 
 from harness import DECOY, new_key
 from harness.http import curl
+from harness.machine import SYSTEM_TRUST_BUNDLE
 from mocks import Reply
 from mocks.aws import SignedService
 from mocks.git_server import GitServer
@@ -106,8 +107,8 @@ def test_sigv4_signs_what_botocore_sends(stockade, internet, temporary):
     assert b"canary object" in service.accepted[1].body
     assert len(stockade.audit(kind="http", verdict="allow", host="aws.test")) == 3
     # The service does tell a right signature from a wrong one.
-    wrong = stockade.host(*calls, env=real | {"AWS_SECRET_ACCESS_KEY": DECOY})
-    assert "403" in wrong.failed().stderr
+    outside = real | {"AWS_CA_BUNDLE": SYSTEM_TRUST_BUNDLE, "AWS_SECRET_ACCESS_KEY": DECOY}
+    assert "403" in stockade.host(*calls, env=outside).failed().stderr
 
 
 def test_git_clones_and_pushes_with_the_decoy_inside_basic_auth(stockade, internet, key, tmp_path):
@@ -217,6 +218,37 @@ def test_address_server_name_and_host_must_agree(
 
     assert [(request.path, key in request) for request in origin.requests] == [("/agreed", True)]
     stockade.recorded(verdict="deny")
+
+
+def test_each_request_on_a_kept_connection_is_checked(stockade, internet, key):
+    origin = internet.origin("api.test")
+    code = """
+        import http.client, os
+        connection = http.client.HTTPSConnection("api.test")
+        for host in ("api.test", "other.test"):
+            headers = {"Host": host, "Authorization": "Bearer " + os.environ["KEY"]}
+            connection.request("GET", "/", headers=headers)
+            reply = connection.getresponse()
+            reply.read()
+            print(reply.status, reply.will_close)
+    """
+
+    first, second = stockade.python(code, BIND, "--allow=other.test").ok().stdout.splitlines()
+
+    assert first == "200 False"
+    assert second.startswith("403")
+    assert [request.headers["Host"] for request in origin.requests] == ["api.test"]
+
+
+def test_only_cookies_that_the_host_set_go_back_to_it(stockade, internet, key):
+    origin = internet.origin("api.test")
+    origin.handler = lambda _: Reply(headers={"Set-Cookie": "balancer=7; Path=/"})
+    shell = stockade.shell(BIND)
+
+    curl(shell, "https://api.test/")
+    curl(shell, "--cookie", "balancer=7; session=someone-elses-canary", "https://api.test/")
+
+    assert origin.requests[1].headers["Cookie"] == "balancer=7"
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 from harness.http import curl
 
 ALLOW = "--allow=site.test/public"
+ODD_BUT_INSIDE = ["/public", "/public/", "/public//a", "/public/a;v=1", "/public/a%2Fb%20%63.txt"]
 ESCAPES = [
     "/private",
     "/publicity",
@@ -46,13 +47,12 @@ def test_the_path_that_was_judged_is_the_path_that_is_forwarded(stockade, intern
     origin = internet.origin("site.test")
     shell = stockade.shell(ALLOW)
 
-    for target in ("/public", "/public/./a", "/private/../public/b", "/public/x/%2e%2e/c"):
-        get(shell, target)
+    for path in ODD_BUT_INSIDE:
+        assert get(shell, path).status == 200
     shell.wait().ok()
 
-    assert "/public" in origin.paths
-    assert origin.paths == [event["path"] for event in stockade.audit(kind="http", verdict="allow")]
-    assert set(origin.paths) <= {"/public", "/public/a", "/public/b", "/public/c"}
+    assert origin.paths == ODD_BUT_INSIDE
+    assert [event["path"] for event in stockade.audit(kind="http")] == ODD_BUT_INSIDE
 
 
 def test_a_refusal_names_the_same_rule_in_its_header_its_body_and_the_log(stockade, internet):

@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from harness import new_key, only_as
+from harness import new_key, only_as, wait_until
 from harness.process import PATIENCE
 from mocks import Reply
-from mocks.origin import Crash
+from mocks.origin import Crash, heartbeat
 
 LONG_SILENCE = 125
 HTTP_VERSIONS = ["--http1.1", "--http2"]
@@ -115,3 +115,13 @@ def test_a_large_download_arrives_intact(stockade, internet):
     )
 
     assert result.ok().stdout.split()[0] == hashlib.sha256(content).hexdigest()
+
+
+def test_a_client_that_leaves_ends_the_stream_at_the_origin(stockade, internet):
+    origin = internet.origin("model.test")
+    origin.handler = lambda _: Reply.events(heartbeat())
+    shell = stockade.shell("--allow=model.test")
+
+    assert "data: beat" in shell.do("curl -sN https://model.test/ | head -n1").ok().stdout
+
+    wait_until(lambda: origin.https.open_connections == 0, "the connection to close at the origin")

@@ -6,6 +6,7 @@ import stat
 from harness import DECOY, new_key
 from harness.http import curl
 from mocks import Reply
+from mocks.origin import heartbeat
 
 BIND = "--secret=KEY@api.test"
 CALL = ("--oauth2-bearer", DECOY, "https://api.test/")
@@ -59,6 +60,18 @@ def test_removal_reaches_a_running_sandbox(stockade, internet):
     assert "KEY" in str(curl(shell, *CALL).refused())
     assert keys_seen(origin) == [key]
     stockade.wait_for_event(verdict="deny", host="api.test")
+
+
+def test_removal_breaks_off_a_stream_that_carried_the_key(stockade, internet):
+    stockade.set_secret("KEY")
+    internet.origin("api.test").handler = lambda _: Reply.events(heartbeat())
+    agent = stockade.start(BIND, "--", "curl", "-sSN", *CALL)
+    agent.expect("data: beat")
+
+    stockade.cli("secret", "rm", "KEY").ok()
+
+    agent.wait().failed()
+    stockade.recorded(kind="secret", verdict="deny", rule="secret-unavailable")
 
 
 def test_no_state_file_holds_a_key_or_a_body(stockade, internet):

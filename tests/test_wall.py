@@ -4,6 +4,8 @@ import pytest
 
 from harness import wait_until
 from harness.http import curl
+from mocks import Reply
+from mocks.origin import heartbeat
 
 REFUSED = {"ECONNREFUSED", "EHOSTUNREACH", "ENETUNREACH", "EACCES", "EPERM"}
 
@@ -52,9 +54,16 @@ def test_an_address_rule_opens_its_own_port_only(stockade, internet, entry):
     stockade.recorded(kind="connect", verdict="deny", host=other.address, port=7001)
 
 
-@pytest.mark.parametrize(
-    ("entry", "port"), [("echo.test", 22), ("echo.test:443", 80), ("echo.test:443", 8443)]
-)
+def test_a_name_allowed_on_443_is_closed_on_80(stockade, internet):
+    origin = internet.origin("site.test")
+
+    assert probe(stockade, "tcp", "site.test", 80, "--allow=site.test:443") in REFUSED
+    assert origin.connections == 0
+    stockade.recorded(kind="connect", verdict="deny", host="site.test", port=80)
+    stockade.sh("curl -sSf http://site.test/", "--allow=site.test:80").ok()
+
+
+@pytest.mark.parametrize(("entry", "port"), [("echo.test", 22), ("echo.test:443", 8443)])
 def test_an_allowed_name_opens_no_other_port(stockade, internet, entry, port):
     echo = internet.tcp_echo("echo.test", port)
 
@@ -90,16 +99,12 @@ def test_udp_is_refused_even_to_an_allowed_name_and_port(stockade, internet):
 
 def test_icmp_is_refused_even_to_an_allowed_name(stockade, internet):
     address = internet.host("echo.test")
-    shell = stockade.shell("--allow=echo.test", "--allow=192.0.2.0/24")
-
-    # The sandbox's own loopback answers, so ping itself works in there.
-    shell.do("ping -n -c1 127.0.0.1").ok()
-    for host in ("echo.test", address):
-        assert "0 received" in shell.do(f"ping -n -c1 {host}").failed().stdout
-    shell.wait().ok()
+    flags = ["--allow=echo.test", "--allow=192.0.2.0/24"]
 
     for host in ("echo.test", address):
+        assert probe(stockade, "icmp", host, 0, *flags) in REFUSED
         assert "icmp" in str(stockade.recorded(verdict="deny", host=host)).lower()
+    assert probe(stockade, "icmp", "127.0.0.1", 0, *flags) == "canary"
 
 
 def test_the_sandbox_has_no_ipv6_and_a_dual_stack_name_connects_over_ipv4(stockade, internet):
@@ -149,3 +154,18 @@ print("after", *map(echoes, links), echoes(fresh), resolves("going.test"))
     assert "after False True False False" in agent.wait("\n").ok().stdout
     assert going.connections == 1
     stockade.recorded(verdict="deny", host="going.test")
+
+
+@pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+def test_withdrawing_a_host_breaks_off_a_reply_in_flight(stockade, internet, version):
+    origin = internet.origin("site.test")
+    origin.handler = lambda _: Reply.events(heartbeat())
+    command = ["curl", "-sSN", version, "https://site.test/"]
+    agent = stockade.start("--name=box", "--allow=site.test", "--", *command)
+    agent.expect("data: beat")
+
+    stockade.cli("withdraw", "box", "site.test").ok()
+
+    agent.wait().failed()
+    wait_until(lambda: origin.https.open_connections == 0, "the connection to close at the origin")
+    stockade.recorded(verdict="deny", host="site.test")

@@ -8,6 +8,7 @@ import stat
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,6 +77,17 @@ class Machine:
 
     def add_addresses(self, cidr: str) -> None:
         subprocess.run(["ip", "address", "add", cidr, "dev", "lo"], check=True)
+
+    @contextmanager
+    def small_disk(self, folder: Path, size: str):
+        """Puts an empty filesystem, which a test can fill, on `folder`."""
+        owner = folder.stat()
+        options = f"size={size},mode=0700,uid={owner.st_uid},gid={owner.st_gid}"
+        _mount("-t", "tmpfs", "-o", options, "none", folder)
+        try:
+            yield
+        finally:
+            subprocess.run(["umount", "--lazy", folder], check=True)
 
     def make_reachable(self, path: Path) -> None:
         """Lets the unprivileged user walk down to `path`, through folders such as /root."""

@@ -32,11 +32,13 @@ class Result:
     stderr: str
 
     def ok(self) -> "Result":
+        __tracebackhide__ = True
         assert self.status == 0, self
         return self
 
     def failed(self) -> "Result":
         """The command itself ran and failed; a sandbox that never started does not count."""
+        __tracebackhide__ = True
         assert self.status > 0, self
         assert self.status not in NOT_THE_COMMANDS_STATUS, self
         return self

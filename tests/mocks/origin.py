@@ -3,6 +3,7 @@
 import json
 import socket
 import ssl
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from email.message import Message
@@ -55,6 +56,13 @@ class Reply:
 
 class Crash(ConnectionError):
     """Drops the connection where it stands."""
+
+
+def heartbeat() -> Iterable[bytes]:
+    """Events without end, for a test that stops the stream from the other side."""
+    while True:
+        yield b"data: beat\n\n"
+        time.sleep(0.05)
 
 
 class Origin:

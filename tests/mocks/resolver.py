@@ -1,5 +1,7 @@
 """The host's upstream DNS resolver."""
 
+from ipaddress import ip_address
+
 from dnslib import AAAA, QTYPE, RCODE, RR, A, DNSRecord
 
 from mocks.sockets import UdpServer
@@ -28,7 +30,9 @@ class Resolver(UdpServer):
         for address in self.records.get(name, []):
             kind, data = (QTYPE.AAAA, AAAA) if ":" in address else (QTYPE.A, A)
             if kind == query.q.qtype:
-                reply.add_answer(RR(query.q.qname, kind, rdata=data(address), ttl=0))
+                reply.add_answer(
+                    RR(query.q.qname, kind, rdata=data(tuple(ip_address(address).packed)), ttl=0)
+                )
         if query.q.qtype == QTYPE.A and self.rebinds.get(name):
             self.records[name] = [self.rebinds[name].pop(0)]
         return bytes(reply.pack())
