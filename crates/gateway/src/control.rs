@@ -24,8 +24,8 @@ pub enum Need {
     Dial(Destination, SocketAddr),
     Request(Destination, CanonicalPath),
     HostPort(u16),
-    /// The secret with this variable name is still in the vault.
-    Secret(Arc<str>),
+    /// The secret of this name, which was sent there, is still in the vault.
+    Secret(String, Destination),
 }
 
 pub struct Control {
@@ -80,11 +80,9 @@ impl Control {
         state.cut(|need| !need.is_met(&policy))
     }
 
-    /// Cuts the connections on which the secret is in use, and counts them.
-    pub fn cut_carrying(&self, variable: &str) -> usize {
-        lock(&self.state)
-            .cut(|need| matches!(need, Need::Secret(name) if **name == *variable))
-            .len()
+    /// Cuts the connections on which any of these secrets is in use.
+    pub fn cut_carrying(&self, names: &[String]) -> Vec<Need> {
+        lock(&self.state).cut(|need| matches!(need, Need::Secret(name, _) if names.contains(name)))
     }
 
     pub fn set_paused(&self, paused: bool) {
@@ -159,7 +157,7 @@ impl Need {
                 network.connect(to).is_ok_and(|permit| network.request(&permit, path).is_ok())
             }
             Self::HostPort(port) => policy.sandbox.host_ports.contains(port),
-            Self::Nothing | Self::Secret(_) => true,
+            Self::Nothing | Self::Secret(..) => true,
         }
     }
 }

@@ -223,19 +223,15 @@ async fn tidy(core: Arc<Core>) {
 }
 
 /// Requests look at the vault themselves. This is for streams, which may stay open for hours.
-pub(crate) async fn follow_vault(core: Arc<Core>) {
+async fn follow_vault(core: Arc<Core>) {
     loop {
         sleep(limits::VAULT_POLL).await;
         // While the vault cannot be read no new request gets a key, and open streams are left alone.
         let _ = core.secrets.sync();
-        for variable in core.secrets.removed() {
-            let closed = core.control.cut_carrying(&variable);
-            if closed > 0 {
-                let event = Event::new(Kind::Secret, Verdict::Deny, rule::SECRET_UNAVAILABLE)
-                    .detail("count", closed);
-                let event =
-                    event.detail("reason", "the secret was removed, so its streams were closed");
-                core.recorder.note(event.detail("secret", variable));
+        for need in core.control.cut_carrying(&core.secrets.removed()) {
+            if let Need::Secret(name, destination) = need {
+                let event = Secrets::removal(&name).event(Kind::Secret).at(&destination);
+                core.recorder.note(event.detail("secret", name));
             }
         }
     }
