@@ -142,6 +142,12 @@ impl Secrets {
             .collect()
     }
 
+    pub(crate) fn removal(name: &str) -> Rejection {
+        let reason = format!("the secret {name} was removed from the vault");
+        Rejection::refused(rule::SECRET_UNAVAILABLE, reason)
+            .remedy(format!("stockade secret set {name}"))
+    }
+
     /// What `decoy` stands for under the secret `name`. Its tokens are lost with it.
     pub(crate) fn value(&self, name: &str, decoy: Decoy) -> Result<SecretValue, Rejection> {
         self.sync().map_err(|_| {
@@ -152,14 +158,8 @@ impl Secrets {
             .remedy("run `stockade secret list` on the host to see why")
         })?;
         let state = lock(&self.0.state);
-        let value =
-            state.slots.get(name).and_then(|slot| slot.value.as_ref()).ok_or_else(|| {
-                Rejection::refused(
-                    rule::SECRET_UNAVAILABLE,
-                    format!("the secret {name} was removed from the vault"),
-                )
-                .remedy(format!("stockade secret set {name}"))
-            })?;
+        let value = state.slots.get(name).and_then(|slot| slot.value.as_ref());
+        let value = value.ok_or_else(|| Self::removal(name))?;
         match decoy {
             Decoy::Secret => Ok(value.clone()),
             Decoy::Token(id) => {

@@ -97,7 +97,8 @@ impl Exchange {
         let value = self.core().secrets.value(name, decoy)?;
         if !self.secrets.iter().any(|drawn| drawn == name) {
             self.secrets.push(name.to_owned());
-            let lease = self.core().control.lease(Need::Secret(name.into()), &self.connection.cut);
+            let need = Need::Secret(name.to_owned(), self.connection.destination.clone());
+            let lease = self.core().control.lease(need, &self.connection.cut);
             self.leases.push(lease);
         }
         Ok(value)
