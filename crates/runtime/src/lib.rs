@@ -5,6 +5,7 @@ pub mod demo;
 pub mod doctor;
 mod environment;
 mod error;
+pub mod images;
 mod launch;
 pub mod policy_files;
 mod publish;

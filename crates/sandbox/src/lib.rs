@@ -9,6 +9,7 @@ pub mod attach;
 pub mod channel;
 mod error;
 pub mod host_image;
+pub mod image;
 pub mod limits;
 pub mod namespace;
 pub mod probe;

@@ -7,7 +7,7 @@ mod output;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{audit, control, demo, doctor, policy, ps, run, secret};
+use commands::{audit, control, demo, doctor, image, policy, ps, run, secret};
 use failure::{Failure, Outcome};
 
 /// Run an AI agent contained: an egress wall, a credential vault and an audit log.
@@ -36,6 +36,8 @@ enum Command {
     Withdraw(control::WithdrawArgs),
     /// End a sandbox now.
     Kill(control::Target),
+    /// Pull, import, build, list and remove images.
+    Image(image::Args),
     /// Read, verify, export and prune the audit log.
     Audit(audit::Args),
     /// Keep keys in the encrypted vault.
@@ -68,6 +70,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Resume(target) => control::resume(target),
         Command::Withdraw(args) => control::withdraw(args),
         Command::Kill(target) => control::kill(target),
+        Command::Image(args) => image::run(args),
         Command::Audit(args) => audit::run(args),
         Command::Secret(args) => secret::run(args),
         Command::Policy(args) => policy::run(args),

@@ -4,6 +4,7 @@ pub mod audit;
 pub mod control;
 pub mod demo;
 pub mod doctor;
+pub mod image;
 pub mod policy;
 pub mod ps;
 pub mod run;

@@ -1,0 +1,30 @@
+//! Images: content-addressed, read-only root filesystems that sandboxes share.
+//!
+//! Layers are hostile input. They are flattened in memory and never unpacked, so no name or link
+//! in one can touch the host's filesystem.
+
+mod archive;
+mod config;
+mod digest;
+mod disk;
+mod draft;
+mod index;
+mod layer;
+mod name;
+mod removal;
+mod staging;
+mod store;
+mod stored;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+pub use archive::Contents;
+pub use config::ImageConfig;
+pub use digest::{Digest, Hashing};
+pub use draft::Draft;
+pub use layer::decompress;
+pub use name::ImageName;
+pub use removal::{Kept, Pruned, Removal};
+pub use store::{ImageStore, Listed};
+pub use stored::Image;

@@ -1,0 +1,1 @@
+//! Flattening and the store.
