@@ -71,7 +71,7 @@ def test_removal_breaks_off_a_stream_that_carried_the_key(stockade, internet):
     stockade.cli("secret", "rm", "KEY").ok()
 
     agent.wait().failed()
-    stockade.recorded(kind="secret", verdict="deny", rule="secret-unavailable")
+    stockade.recorded(kind="secret", verdict="deny", host="api.test")
 
 
 def test_no_state_file_holds_a_key_or_a_body(stockade, internet):
