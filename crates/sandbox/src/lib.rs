@@ -13,6 +13,7 @@ pub mod image;
 pub mod limits;
 pub mod namespace;
 pub mod probe;
+pub mod transfer;
 pub mod vm;
 pub mod wall;
 mod worker;
