@@ -110,6 +110,12 @@ impl From<OwnedFd> for Channel {
     }
 }
 
+impl From<Channel> for OwnedFd {
+    fn from(channel: Channel) -> Self {
+        channel.0.into()
+    }
+}
+
 impl From<UnixStream> for Channel {
     fn from(stream: UnixStream) -> Self {
         Self(stream)

@@ -34,6 +34,13 @@ pub struct Process {
     pub terminal: Option<OwnedFd>,
 }
 
+/// The ends that the command and its agent hold.
+pub(crate) struct FarEnds {
+    pub channel: Channel,
+    pub streams: [OwnedFd; 3],
+    pub terminal: Option<OwnedFd>,
+}
+
 #[derive(Debug)]
 pub enum Ending {
     /// The exit code, or 128 plus the signal.
@@ -52,7 +59,26 @@ impl Agent {
 
     /// The guest gets only new pipes and a new terminal, never a descriptor of the caller's.
     pub fn start(&self, command: Command) -> io::Result<Process> {
-        let streams = &command.streams;
+        self.start_with(command, &[])
+    }
+
+    /// The command finds `inherited` at the numbers from `FIRST_INHERITED` on.
+    pub(crate) fn start_with(
+        &self,
+        command: Command,
+        inherited: &[BorrowedFd<'_>],
+    ) -> io::Result<Process> {
+        let (process, far) = self.open_streams(&command.streams)?;
+        let mut fds = vec![far.channel.as_fd()];
+        fds.extend(far.streams.iter().map(AsFd::as_fd));
+        fds.extend(inherited);
+        fds.extend(far.terminal.as_ref().map(AsFd::as_fd));
+        self.request(&Request::Start { command, inherited: inherited.len() }, &fds)?;
+        Ok(process)
+    }
+
+    /// Makes both ends of a command's channel and streams, and starts nothing.
+    pub(crate) fn open_streams(&self, streams: &Streams) -> io::Result<(Process, FarEnds)> {
         let (channel, far_channel) = Channel::pair()?;
         channel.set_timeout(Some(AGENT_TIMEOUT))?;
         let terminal = streams.terminal.as_ref().map(|settings| self.open_terminal(settings));
@@ -68,11 +94,14 @@ impl Agent {
             Some(stream) => open(stream, false)?,
             None => (None, far_stdout.try_clone()?),
         };
-        let mut fds =
-            vec![far_channel.as_fd(), far_stdin.as_fd(), far_stdout.as_fd(), far_stderr.as_fd()];
-        fds.extend(far_terminal.as_ref().map(AsFd::as_fd));
-        self.request(&Request::Start(command), &fds)?;
-        Ok(Process { channel, stdin, stdout, stderr, terminal })
+        let streams = [far_stdin, far_stdout, far_stderr];
+        let far = FarEnds { channel: far_channel, streams, terminal: far_terminal };
+        Ok((Process { channel, stdin, stdout, stderr, terminal }, far))
+    }
+
+    /// Who is to own the pipes and terminals of later commands.
+    pub(crate) fn set_owner(&mut self, owner: u32) {
+        self.owner = rustix::fs::Uid::from_raw(owner);
     }
 
     /// The descriptor comes from the guest: check it before use.

@@ -1,7 +1,7 @@
 //! The guest's side: the loop that PID 1 runs.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -9,9 +9,10 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use super::client::window;
-use super::protocol::{Command, ProcessEvent, ProcessRequest, Request};
+use super::protocol::{Command, FIRST_INHERITED, ProcessEvent, ProcessRequest, Request};
 use crate::attach::signals::{self, Signals};
 use crate::channel::{Channel, next_fd};
+use crate::error::checked;
 
 struct Child {
     pid: Pid,
@@ -53,10 +54,11 @@ fn handle(
 ) -> io::Result<()> {
     let channel = Channel::from(next_fd(fds)?);
     match request {
-        Request::Start(command) => {
+        Request::Start { command, inherited } => {
             let streams = [next_fd(fds)?, next_fd(fds)?, next_fd(fds)?];
+            let inherited = fds.take(inherited).collect();
             let terminal = fds.next();
-            match spawn(command, streams, terminal.as_ref()) {
+            match spawn(command, streams, inherited, terminal.as_ref()) {
                 Ok(pid) => children.push(Child { pid, channel, terminal }),
                 Err(error) => {
                     let os_error = error.raw_os_error().unwrap_or(libc::EINVAL);
@@ -74,7 +76,12 @@ fn handle(
     }
 }
 
-fn spawn(command: Command, streams: [OwnedFd; 3], terminal: Option<&OwnedFd>) -> io::Result<Pid> {
+fn spawn(
+    command: Command,
+    streams: [OwnedFd; 3],
+    inherited: Vec<OwnedFd>,
+    terminal: Option<&OwnedFd>,
+) -> io::Result<Pid> {
     let (program, arguments) =
         command.arguments.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let [stdin, stdout, stderr] = streams;
@@ -100,6 +107,10 @@ fn spawn(command: Command, streams: [OwnedFd; 3], terminal: Option<&OwnedFd>) ->
                 process::setsid()?;
                 terminal.as_ref().map(process::ioctl_tiocsctty).transpose()?;
             }
+        }
+        for (number, fd) in (FIRST_INHERITED..).zip(&inherited) {
+            // SAFETY: nothing owns that number, and the process is about to be replaced.
+            checked(unsafe { libc::dup2(fd.as_raw_fd(), number) })?;
         }
         signals::set_mask(&[]);
         Ok(())

@@ -6,6 +6,7 @@ mod client;
 pub(crate) mod init;
 mod protocol;
 
+pub(crate) use client::FarEnds;
 pub use client::{Agent, Ending, Process};
-pub(crate) use protocol::ProcessRequest;
 pub use protocol::{Command, Stream, Streams, TerminalSettings};
+pub(crate) use protocol::{FIRST_INHERITED, ProcessEvent, ProcessRequest};

@@ -6,10 +6,14 @@ use rustix::termios::{ControlModes, InputModes, LocalModes, OutputModes};
 use rustix::termios::{SpecialCodeIndex as Code, Termios};
 use serde::{Deserialize, Serialize};
 
+/// The number of a command's first inherited descriptor: above any that the agent itself has open.
+pub(crate) const FIRST_INHERITED: i32 = 64;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Comes with the process's own channel, its three streams and, if asked for, a terminal.
-    Start(Command),
+    /// Comes with the process's own channel, its three streams, the descriptors that it is to
+    /// inherit and, if asked for, a terminal.
+    Start { command: Command, inherited: usize },
     /// Comes with a channel, on which the agent sends a new TCP socket of the guest's network.
     TcpSocket { ipv6: bool },
 }

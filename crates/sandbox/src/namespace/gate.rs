@@ -15,11 +15,12 @@ use super::spawn::{GATE_CHANNEL_FD, GATE_NAME};
 use crate::channel::Channel;
 use crate::error::{Result, Step};
 use crate::limits::Limits;
-use crate::wall::GateSockets;
+use crate::wall::{Entrance, GateSockets};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Orders {
     pub plan: Plan,
+    pub entrance: Entrance,
     pub socket_guard: SocketGuard,
     pub rlimits: Limits,
     pub own_uid_range: bool,
@@ -51,7 +52,7 @@ fn set_up(channel: &Channel) -> Result<()> {
     let (orders, shifted_trees) = Orders::receive(channel).step("read the sandbox's plan")?;
 
     // The supervisor loads the rules while the filesystem is being built.
-    report(&GateSockets::create(&orders.plan.wall)?.descriptors())?;
+    report(&GateSockets::create_for(orders.entrance, &orders.plan.wall)?.descriptors())?;
 
     // Host paths are opened under the caller's uid, which can reach them.
     let trees = Trees::open(&orders.plan.entries, shifted_trees)?;

@@ -29,7 +29,7 @@ use crate::agent::Agent;
 use crate::channel::{Channel, next_fd};
 use crate::error::{Result, SandboxError, Step};
 use crate::limits::{Applied, Cgroups, Limits};
-use crate::wall::{GateSockets, RaisedWall};
+use crate::wall::{Entrance, GateSockets, RaisedWall};
 pub use confine::SocketGuard;
 pub(crate) use confine::landlock_version;
 use freeze::Freezer;
@@ -89,12 +89,22 @@ impl Starting {
         plan: Plan,
         address_rules: &[(Ipv4Net, Ports)],
     ) -> Result<(Sandbox, RaisedWall)> {
+        self.finish_for(Entrance::Loopback, plan, address_rules)
+    }
+
+    pub(crate) fn finish_for(
+        self,
+        entrance: Entrance,
+        plan: Plan,
+        address_rules: &[(Ipv4Net, Ports)],
+    ) -> Result<(Sandbox, RaisedWall)> {
         self.await_step().map_err(restrictions::explain)?;
         self.identity.map_into(self.child.pid()).map_err(restrictions::explain)?;
         let trees = self.identity.shifted_trees(&plan.entries)?;
         let wall_plan = plan.wall.clone();
         let orders = gate::Orders {
             plan,
+            entrance,
             socket_guard: self.socket_guard,
             rlimits: self.cgroups.left_to_rlimits(),
             own_uid_range: self.identity.has_own_range(),
@@ -102,7 +112,8 @@ impl Starting {
         orders.send(&self.channel, &trees).step("instruct the gate")?;
 
         let sockets = self.await_step().map_err(restrictions::explain)?;
-        let sockets = GateSockets::from_descriptors(sockets).step("take the gate's sockets")?;
+        let sockets =
+            GateSockets::from_descriptors(entrance, sockets).step("take the gate's sockets")?;
         let wall = sockets.raise(&wall_plan, address_rules)?;
 
         let handles = self.await_step().map_err(restrictions::explain)?;

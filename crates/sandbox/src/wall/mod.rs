@@ -6,6 +6,7 @@ mod interface;
 pub(crate) mod netlink;
 mod refusals;
 mod rules;
+pub(crate) mod tap;
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
@@ -48,6 +49,24 @@ impl WallPlan {
     }
 }
 
+/// How the guest's packets come to the wall.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Entrance {
+    /// The guest's processes are in the namespace.
+    Loopback,
+    /// The guest is a VM. Its link has fixed addresses, in place of the plan's.
+    Tap,
+}
+
+impl Entrance {
+    fn gate_address(self, plan: &WallPlan) -> Ipv4Addr {
+        match self {
+            Self::Loopback => plan.gate_address(),
+            Self::Tap => tap::GATE_ADDRESS,
+        }
+    }
+}
+
 /// Sockets made inside the namespace, to be served from outside it.
 pub struct Listeners {
     pub dns_udp: UdpSocket,
@@ -60,22 +79,33 @@ pub struct Listeners {
 pub(crate) struct GateSockets {
     nftables: Netlink,
     log: Netlink,
+    tap: Option<OwnedFd>,
     listeners: Listeners,
 }
 
 impl GateSockets {
     /// Sets up the calling process's network namespace, which must be new.
     pub fn create(plan: &WallPlan) -> Result<Self> {
-        let has_ipv6 = interface::configure(plan).step("set up the sandbox's loopback")?;
+        Self::create_for(Entrance::Loopback, plan)
+    }
+
+    pub fn create_for(entrance: Entrance, plan: &WallPlan) -> Result<Self> {
+        let (tap, host_ports_address, has_ipv6) = match entrance {
+            Entrance::Loopback => {
+                let has_ipv6 = interface::configure(plan).step("set up the sandbox's loopback")?;
+                (None, Ipv4Addr::LOCALHOST, has_ipv6)
+            }
+            Entrance::Tap => (Some(tap::create()?), tap::HOST_PORTS_ADDRESS, false),
+        };
         let netfilter = || {
             Netlink::open(Some(rustix::net::netlink::NETFILTER))
                 .step("open a netfilter socket")
                 .map_err(|error| error.with_remedy(NFTABLES_REMEDY))
         };
-        let gate = plan.gate_address();
+        let gate = entrance.gate_address(plan);
         let mut host_ports = Vec::new();
         for &port in &plan.host_ports {
-            host_ports.push(listen((Ipv4Addr::LOCALHOST, port).into())?);
+            host_ports.push(listen((host_ports_address, port).into())?);
             if has_ipv6 {
                 host_ports.push(listen((Ipv6Addr::LOCALHOST, port).into())?);
             }
@@ -86,39 +116,42 @@ impl GateSockets {
             proxy: listen((gate, PROXY_PORT).into())?,
             host_ports,
         };
-        Ok(Self { nftables: netfilter()?, log: netfilter()?, listeners })
+        Ok(Self { nftables: netfilter()?, log: netfilter()?, tap, listeners })
     }
 
     pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         let Listeners { dns_udp, dns_tcp, proxy, host_ports } = &self.listeners;
         [self.nftables.as_fd(), self.log.as_fd(), dns_udp.as_fd(), dns_tcp.as_fd(), proxy.as_fd()]
             .into_iter()
+            .chain(self.tap.as_ref().map(AsFd::as_fd))
             .chain(host_ports.iter().map(AsFd::as_fd))
             .collect()
     }
 
-    pub fn from_descriptors(fds: Vec<OwnedFd>) -> io::Result<Self> {
+    pub fn from_descriptors(entrance: Entrance, fds: Vec<OwnedFd>) -> io::Result<Self> {
         let fds = &mut fds.into_iter();
+        let (nftables, log) = (next_fd(fds)?.into(), next_fd(fds)?.into());
+        let (dns_udp, dns_tcp, proxy) =
+            (next_fd(fds)?.into(), next_fd(fds)?.into(), next_fd(fds)?.into());
+        let tap = (entrance == Entrance::Tap).then(|| next_fd(fds)).transpose()?;
+        let host_ports = fds.map(Into::into).collect();
         Ok(Self {
-            nftables: next_fd(fds)?.into(),
-            log: next_fd(fds)?.into(),
-            listeners: Listeners {
-                dns_udp: next_fd(fds)?.into(),
-                dns_tcp: next_fd(fds)?.into(),
-                proxy: next_fd(fds)?.into(),
-                host_ports: fds.map(Into::into).collect(),
-            },
+            nftables,
+            log,
+            tap,
+            listeners: Listeners { dns_udp, dns_tcp, proxy, host_ports },
         })
     }
 
     /// Loads the rules, from outside. `address_rules` are bare addresses that may reach the proxy.
     pub fn raise(self, plan: &WallPlan, address_rules: &[(Ipv4Net, Ports)]) -> Result<RaisedWall> {
-        let refusals = rules::load(&self.nftables, plan, address_rules)
+        let entrance = if self.tap.is_some() { Entrance::Tap } else { Entrance::Loopback };
+        let refusals = rules::load(&self.nftables, plan, entrance, address_rules)
             .and_then(|()| RefusalLog::subscribe(self.log))
             .step("load the wall's nftables rules")
             .map_err(|error| error.with_remedy(NFTABLES_REMEDY))?;
         Ok(RaisedWall {
-            wall: Wall(Mutex::new(self.nftables)),
+            wall: Wall { nftables: Mutex::new(self.nftables), tap: self.tap },
             refusals,
             listeners: self.listeners,
         })
@@ -132,11 +165,15 @@ pub struct RaisedWall {
 }
 
 /// The supervisor's handle on the set of addresses that reach the proxy.
-pub struct Wall(Mutex<Netlink>);
+pub struct Wall {
+    nftables: Mutex<Netlink>,
+    /// The VM's way in, until QEMU is given it.
+    pub(crate) tap: Option<OwnedFd>,
+}
 
 impl Wall {
     pub fn open(&self, address: Ipv4Addr, ports: &Ports) -> io::Result<()> {
-        rules::admit(&self.0.lock().unwrap_or_else(PoisonError::into_inner), address, ports)
+        rules::admit(&self.nftables.lock().unwrap_or_else(PoisonError::into_inner), address, ports)
     }
 }
 

@@ -14,11 +14,12 @@ use super::expression::Term::{self, *};
 use super::expression::{STATE_ESTABLISHED, STATE_INVALID, STATE_RELATED};
 use super::netlink::{Message, Netlink};
 use super::refusals::LOG_GROUP;
-use super::{DNS_PORT, PROXY_PORT, WallPlan};
+use super::{DNS_PORT, Entrance, PROXY_PORT, WallPlan, tap};
 
 const TABLE: &CStr = c"stockade";
 const REDIRECT_CHAIN: &CStr = c"to_proxy";
 const FILTER_CHAIN: &CStr = c"refuse";
+const FORWARD_CHAIN: &CStr = c"no_forwarding";
 /// Filled by the resolver: `address . port`, and addresses that are open on every port.
 const ENDPOINTS: &CStr = c"endpoints";
 const ADDRESSES: &CStr = c"addresses";
@@ -29,17 +30,28 @@ const MESSAGES_PER_BATCH: usize = 128;
 pub(super) fn load(
     socket: &Netlink,
     plan: &WallPlan,
+    entrance: Entrance,
     address_rules: &[(Ipv4Net, Ports)],
 ) -> io::Result<()> {
+    let hook = match entrance {
+        Entrance::Loopback => libc::NF_INET_LOCAL_OUT,
+        Entrance::Tap => libc::NF_INET_PRE_ROUTING,
+    };
     let mut messages = vec![
         table(),
         set(ENDPOINTS, 8),
         set(ADDRESSES, 4),
-        chain(REDIRECT_CHAIN, c"nat", libc::NF_IP_PRI_NAT_DST, libc::NF_ACCEPT),
-        chain(FILTER_CHAIN, c"filter", libc::NF_IP_PRI_FILTER, libc::NF_DROP),
+        chain(REDIRECT_CHAIN, c"nat", hook, libc::NF_IP_PRI_NAT_DST, libc::NF_ACCEPT),
+        chain(FILTER_CHAIN, c"filter", hook, libc::NF_IP_PRI_FILTER, libc::NF_DROP),
     ];
-    messages.extend(redirects(plan, address_rules).iter().map(|terms| rule(REDIRECT_CHAIN, terms)));
-    messages.extend(filters(plan).iter().map(|terms| rule(FILTER_CHAIN, terms)));
+    if entrance == Entrance::Tap {
+        // A new namespace inherits the host's choice of whether to forward.
+        let (hook, priority) = (libc::NF_INET_FORWARD, libc::NF_IP_PRI_FILTER);
+        messages.push(chain(FORWARD_CHAIN, c"filter", hook, priority, libc::NF_DROP));
+    }
+    let redirects = redirects(plan, entrance, address_rules);
+    messages.extend(redirects.iter().map(|terms| rule(REDIRECT_CHAIN, terms)));
+    messages.extend(filters(plan, entrance).iter().map(|terms| rule(FILTER_CHAIN, terms)));
     commit(socket, messages)
 }
 
@@ -55,8 +67,12 @@ pub(super) fn admit(socket: &Netlink, address: Ipv4Addr, ports: &Ports) -> io::R
     commit(socket, elements)
 }
 
-fn redirects(plan: &WallPlan, address_rules: &[(Ipv4Net, Ports)]) -> Vec<Vec<Term>> {
-    let proxy = RedirectTo(SocketAddrV4::new(plan.gate_address(), PROXY_PORT));
+fn redirects(
+    plan: &WallPlan,
+    entrance: Entrance,
+    address_rules: &[(Ipv4Net, Ports)],
+) -> Vec<Vec<Term>> {
+    let proxy = RedirectTo(SocketAddrV4::new(entrance.gate_address(plan), PROXY_PORT));
     let mut rules = vec![
         vec![Tcp, InSet(ENDPOINTS), proxy],
         vec![Tcp, InSet(ADDRESSES), proxy],
@@ -64,6 +80,9 @@ fn redirects(plan: &WallPlan, address_rules: &[(Ipv4Net, Ports)]) -> Vec<Vec<Ter
         vec![To(LOOPBACK), Accept],
         vec![To(plan.synthetic_range), Accept],
     ];
+    if entrance == Entrance::Tap {
+        rules.push(vec![To(tap::LINK_RANGE), Accept]);
+    }
     for (range, ports) in address_rules {
         match ports {
             Ports::Any => rules.push(vec![Tcp, To(*range), proxy]),
@@ -75,21 +94,35 @@ fn redirects(plan: &WallPlan, address_rules: &[(Ipv4Net, Ports)]) -> Vec<Vec<Ter
     rules
 }
 
-fn filters(plan: &WallPlan) -> Vec<Vec<Term>> {
-    vec![
+fn filters(plan: &WallPlan, entrance: Entrance) -> Vec<Vec<Term>> {
+    let mut rules = vec![
         // Without `related` the filter would swallow its own resets, and refusals would hang.
         vec![State(STATE_ESTABLISHED | STATE_RELATED), Accept],
         vec![Redirected, Accept],
-        vec![To(LOOPBACK), Accept],
-        vec![ToV6(Ipv6Addr::LOCALHOST), Accept],
-        vec![To(plan.guest_address().into()), Accept],
-        vec![To(plan.gate_address().into()), Port(DNS_PORT), Accept],
+        vec![To(entrance.gate_address(plan).into()), Port(DNS_PORT), Accept],
+    ];
+    match entrance {
+        Entrance::Loopback => rules.extend([
+            vec![To(LOOPBACK), Accept],
+            vec![ToV6(Ipv6Addr::LOCALHOST), Accept],
+            vec![To(plan.guest_address().into()), Accept],
+        ]),
+        // No rule looks at the sender, so a guest gains nothing by calling itself something else.
+        Entrance::Tap => {
+            let host_ports = To(tap::HOST_PORTS_ADDRESS.into());
+            rules.extend(
+                plan.host_ports.iter().map(|&port| vec![Tcp, host_ports, Port(port), Accept]),
+            );
+        }
+    }
+    rules.extend([
         // Stragglers of closed connections are not attempts.
         vec![State(STATE_INVALID), Tcp, Drop],
         vec![Log { group: LOG_GROUP }],
         vec![Tcp, ResetTcp],
         vec![Prohibit],
-    ]
+    ]);
+    rules
 }
 
 fn commit(socket: &Netlink, messages: Vec<Message>) -> io::Result<()> {
@@ -130,11 +163,11 @@ fn set(name: &CStr, key_bytes: u32) -> Message {
     })
 }
 
-fn chain(name: &CStr, kind: &CStr, priority: i32, policy: i32) -> Message {
+fn chain(name: &CStr, kind: &CStr, hook: i32, priority: i32, policy: i32) -> Message {
     create(libc::NFT_MSG_NEWCHAIN, |payload, header| {
         let chain = OpNewchainDo::encode_request(payload, header).push_table(TABLE).push_name(name);
-        let hook = chain.push_type(kind).push_policy(policy as u32).nested_hook();
-        hook.push_num(libc::NF_INET_LOCAL_OUT as u32).push_priority(priority);
+        let place = chain.push_type(kind).push_policy(policy as u32).nested_hook();
+        place.push_num(hook as u32).push_priority(priority);
     })
 }
 
