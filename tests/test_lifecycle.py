@@ -1,0 +1,194 @@
+"""ps, exec, pause, resume, kill, timeouts, and behaviour 30."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import DECOY, new_key, wait_until
+
+
+def listed(stockade, *flags):
+    sandboxes = json.loads(stockade.cli("ps", "--json", *flags).ok().stdout)
+    return {sandbox["name"]: sandbox["state"] for sandbox in sandboxes}
+
+
+def descendants(pid):
+    found = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True).stdout.split()
+    return [int(child) for child in found] + [deep for child in found for deep in descendants(child)]
+
+
+def is_alive(pid):
+    try:
+        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return False
+
+
+def cgroups_of(supervisor):
+    return list(Path("/sys/fs/cgroup").glob(f"**/stockade-{supervisor}-*"))
+
+
+def test_ps_follows_a_sandbox_from_start_to_end(stockade):
+    assert listed(stockade) == {}
+    shell = stockade.shell("--name=box")
+
+    assert listed(stockade) == {"box": "running"}
+    assert stockade.cli("ps").ok().stdout.splitlines()[1].split()[:2] == ["box", "running"]
+    assert stockade.sh("true", "--name=box").status == 125
+
+    shell.wait().ok()
+    assert (listed(stockade), listed(stockade, "--all")) == ({}, {"box": "ended"})
+
+
+def test_exec_joins_the_same_sandbox_under_the_same_policy(stockade, internet):
+    api, other = internet.origin("api.test"), internet.origin("other.test")
+    key = stockade.set_secret("API_KEY")
+    shell = stockade.shell("--name=box", "--secret=API_KEY@api.test")
+    shell.do("echo shared > /tmp/file").ok()
+    script = """
+        cat /tmp/file -; echo $API_KEY $HOST_ONLY; curl -s https://other.test/
+        curl -sSfo /dev/null -H "Authorization: Bearer $API_KEY" https://api.test/; exit 9
+    """
+
+    result = stockade.cli(
+        "exec", "box", "--", "sh", "-c", script, input="piped\n", env={"HOST_ONLY": new_key()}
+    )
+
+    assert (result.status, result.stdout) == (9, f"shared\npiped\n{DECOY}\n")
+    assert key in api.requests[0]
+    assert other.connections == 0
+    assert stockade.cli("exec", "box", "--", "no-such-command").status == 127
+    stockade.wait_for_event(kind="command", rule="exec")
+    shell.do("true").ok()
+
+
+def test_exec_has_a_terminal_of_its_own(stockade):
+    main = stockade.terminal("--name=box", "--", "sh", "-c", "echo ready; read line")
+    main.expect("ready")
+
+    script = "stty size; read line; echo got $line; exec sleep 600"
+    second = stockade.host_terminal(stockade.binary, "exec", "box", "sh", "-c", script, rows=50)
+    second.expect("50 80")
+    second.send("typed\r")
+    second.expect("got typed")
+    second.send("\x03")
+
+    assert second.wait() == 130
+    main.send("\r")
+    assert main.wait() == 0
+
+
+def test_pause_stops_work_and_traffic_until_resume(stockade, internet):
+    origin, clock = internet.origin("site.test"), internet.origin("clock.test")
+    loop = "while :; do curl -sSf http://{}/ > /dev/null || echo failed; done"
+    running = stockade.start("--name=box", "--allow=site.test", "sh", "-c", loop.format("site.test"))
+    wait_until(lambda: origin.requests, "a first request")
+
+    def let_time_pass():
+        for _ in range(10):
+            stockade.host("curl", "-sSf", "http://clock.test/").ok()
+
+    stockade.cli("pause", "box").ok()
+    let_time_pass()
+    requests, processes = len(origin.requests), descendants(running.pid)
+    let_time_pass()
+
+    assert len(clock.requests) == 20
+    assert (len(origin.requests), descendants(running.pid)) == (requests, processes)
+    assert listed(stockade) == {"box": "paused"}
+    assert "stockade resume box" in stockade.cli("exec", "box", "--", "true").stderr
+
+    stockade.cli("resume", "box").ok()
+    wait_until(lambda: len(origin.requests) > requests + 1, "work to go on")
+    stockade.cli("kill", "box").ok()
+    assert running.wait().stdout == ""
+    assert [event["rule"] for event in stockade.audit(kind="pause")] == [
+        "operator.pause",
+        "operator.resume",
+    ]
+
+
+@pytest.mark.parametrize("paused", [False, True])
+def test_kill_ends_everything_and_seals_the_log(stockade, paused):
+    script = "trap '' TERM INT HUP; setsid sleep 600 & echo ready; sleep 600"
+    running = stockade.start("--name=box", "--", "sh", "-c", script)
+    running.expect("ready")
+    processes = descendants(running.pid)
+    if paused:
+        stockade.cli("pause", "box").ok()
+
+    stockade.cli("kill", "box").ok()
+
+    assert processes
+    assert not any(map(is_alive, processes))
+    assert listed(stockade, "--all") == {"box": "ended"}
+    assert running.wait().status == 137
+    stockade.cli("audit", "verify").ok()
+
+
+@pytest.mark.parametrize("command", ["pause", "resume", "kill"])
+def test_an_unknown_sandbox_is_named_in_the_error(stockade, command):
+    result = stockade.cli(command, "nothing")
+
+    assert result.status == 2
+    assert "nothing" in result.stderr
+    assert "stockade ps" in result.stderr
+
+
+def test_a_timeout_gives_124(stockade):
+    timed_out = stockade.sh("trap '' TERM; sleep 600", "--timeout=1s")
+
+    assert timed_out.status == 124
+    assert "timed out" in timed_out.stderr
+    stockade.sh("true", "--timeout=10m").ok()
+
+
+def test_background_processes_end_with_the_command(stockade):
+    running = stockade.start("--", "sh", "-c", "setsid sleep 600 & echo ready; read line")
+    running.expect("ready")
+    processes = descendants(running.pid)
+
+    running.wait("\n").ok()
+
+    assert processes
+    assert not any(map(is_alive, processes))
+    assert cgroups_of(running.pid) == []
+
+
+@pytest.mark.parametrize("paused", [False, True])
+def test_nothing_survives_the_supervisor(stockade, paused):
+    running = stockade.start("--name=box", "sh", "-c", "setsid sleep 600 & echo ready; sleep 600")
+    running.expect("ready")
+    processes = descendants(running.pid)
+    if paused:
+        stockade.cli("pause", "box").ok()
+    assert processes
+    assert all(map(is_alive, processes))
+
+    running.signal(signal.SIGKILL)
+
+    assert running.wait().status == -signal.SIGKILL
+    wait_until(lambda: not any(map(is_alive, processes)), "every descendant to die")
+    assert list(stockade.state.rglob("*.sock"))
+    assert listed(stockade, "--all") == {"box": "crashed"}
+
+    stockade.sh("true", "--name=box").ok()
+    assert list(stockade.state.rglob("*.sock")) == []
+    assert list((stockade.state / "run").iterdir()) == []
+    assert cgroups_of(running.pid) == []
+
+
+def test_orphans_leave_no_zombies(stockade):
+    shell = stockade.shell()
+
+    shell.do("for i in $(seq 300); do (true &); done").ok()
+
+    def zombies():
+        return shell.do("cat /proc/[0-9]*/status | grep -c 'State:.Z'").stdout.split()[-1]
+
+    wait_until(lambda: zombies() == "0", "the orphans to be reaped")
+    shell.do("sh -c 'sleep 0.2 & exec sleep 600' & true").ok()
+    wait_until(lambda: zombies() == "1", "a zombie whose parent never waits")
