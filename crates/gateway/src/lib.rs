@@ -6,6 +6,7 @@ mod connection;
 mod control;
 mod crypto;
 mod dns;
+pub mod fetch;
 mod gateway;
 mod limits;
 mod opening;

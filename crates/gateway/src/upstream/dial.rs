@@ -173,7 +173,7 @@ pub async fn race(
 }
 
 /// Keeps the resolver's order within each family, so that a dead family costs one head start.
-fn alternate_families(addresses: Vec<SocketAddr>) -> Vec<SocketAddr> {
+pub fn alternate_families(addresses: Vec<SocketAddr>) -> Vec<SocketAddr> {
     let preferred = addresses.first().map(SocketAddr::is_ipv6);
     let (first, second): (Vec<_>, Vec<_>) =
         addresses.into_iter().partition(|at| Some(at.is_ipv6()) == preferred);

@@ -9,9 +9,10 @@ mod tls;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-pub use dial::{Traffic, race};
+pub use dial::{Traffic, alternate_families, race};
 pub use proxy::{UpstreamProxy, UpstreamProxyError};
 use stockade_policy::{Destination, Refusal};
+pub use tls::OriginTls;
 use tokio::sync::Semaphore;
 
 use crate::control::Control;

@@ -21,7 +21,7 @@ pub struct UpstreamProxy(Option<Matcher>);
 pub struct UpstreamProxyError(&'static str);
 
 /// The proxy chosen for one origin.
-pub(super) struct Hop {
+pub(crate) struct Hop {
     pub host: String,
     pub port: u16,
     pub is_tls: bool,
@@ -62,7 +62,7 @@ impl UpstreamProxy {
         )))
     }
 
-    pub(super) fn hop(&self, scheme: &str, authority: impl std::fmt::Display) -> Option<Hop> {
+    pub(crate) fn hop(&self, scheme: &str, authority: impl std::fmt::Display) -> Option<Hop> {
         let matcher = self.0.as_ref()?;
         let intercept = matcher.intercept(&format!("{scheme}://{authority}/").parse().ok()?)?;
         let uri = intercept.uri();
