@@ -5,12 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from harness import Stockade
+from harness import Stockade, base_image
 from harness.machine import Machine, NotIsolated
 from mocks import Internet
 from mocks.internet import Backbone
 
 DEFAULT_BINARY = Path(__file__).parent.parent / "target/debug/stockade"
+
+
+def pytest_configure(config):
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        config.add_cleanup(base_image.share_between_workers())
 
 
 def pytest_collection_modifyitems(items):

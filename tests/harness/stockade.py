@@ -11,6 +11,7 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+from harness import base_image
 from harness.machine import Machine
 from harness.process import PATIENCE, Background, Result, Shell, wait_until
 from harness.terminal import Terminal
@@ -34,6 +35,7 @@ class Stockade:
         # Given to each `run` before the test's own flags. A back end is chosen here.
         self.launch_flags: list[str] = []
         self._children: list[Background | Terminal] = []
+        self._base_mount: Path | None = None
 
         # `folder` holds the other three, and anything that must lie outside them.
         self.folder = Path(tempfile.mkdtemp(prefix="", dir=machine.scratch))
@@ -95,6 +97,15 @@ class Stockade:
     def host_terminal(self, *command: Word, **options) -> Terminal:
         return self._spawn(Terminal, command, **options)
 
+    def add_base_image(self) -> str:
+        """Puts a Debian root in the store as `base`, and returns its id.
+
+        Tests share it and what is derived from it, so they must not remove or damage it.
+        """
+        if self._base_mount is None:
+            self._base_mount = base_image.mount(self.binary, self.state, self.account)
+        return self._base_mount.name
+
     # The audit log and the vault.
 
     def audit(self, **wanted) -> list[dict]:
@@ -150,6 +161,8 @@ class Stockade:
     def close(self) -> None:
         for child in self._children:
             child.close()
+        if self._base_mount is not None:
+            base_image.unmount(self._base_mount)
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _spawn(self, kind, command, env=None, cwd=None, **options):
