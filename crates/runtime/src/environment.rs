@@ -3,21 +3,18 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 use stockade_gateway::{JAVA_KEYSTORE_PATHS, SYSTEM_BUNDLE_PATHS, Secrets, TrustBundle};
 use stockade_policy::EnvSetting;
-use stockade_sandbox::host_image::{OWN_FOLDER, generated_file};
-use stockade_sandbox::namespace::Entry;
+use stockade_sandbox::{GeneratedFile, OWN_FOLDER};
 use stockade_store::VAULT_KEY_VARIABLE;
 
 use crate::RuntimeError;
 
 pub(crate) type Environment = BTreeMap<OsString, OsString>;
 
-/// Copied from the host, as are the `LC_` variables. They describe the terminal and the locale.
-const INHERITED: [&str; 8] =
-    ["TERM", "COLORTERM", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "LANG", "LANGUAGE", "TZ"];
+/// Copied from the host. They describe the terminal and the time zone.
+const INHERITED: [&str; 6] = ["TERM", "COLORTERM", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "TZ"];
 /// Each runtime has its own name for "the roots to trust".
 const BUNDLE_VARIABLES: [&str; 12] = [
     "SSL_CERT_FILE",
@@ -36,18 +33,12 @@ const BUNDLE_VARIABLES: [&str; 12] = [
 const BUNDLE_FILE: &str = "ca-bundle.pem";
 const KEYSTORE_FILE: &str = "cacerts.p12";
 
-pub(crate) struct Basics<'a> {
-    pub sandbox_name: &'a str,
-    pub user_name: &'a str,
-    pub home: &'a Path,
-    pub search_path: OsString,
-}
-
 /// The files that make the guest trust the sandbox's CA.
-pub(crate) fn trust_files(bundle: TrustBundle) -> Vec<Entry> {
-    let mut entries = generated_file(BUNDLE_FILE, bundle.pem, SYSTEM_BUNDLE_PATHS);
-    entries.extend(generated_file(KEYSTORE_FILE, bundle.java_keystore, JAVA_KEYSTORE_PATHS));
-    entries
+pub(crate) fn trust_files(bundle: TrustBundle) -> Vec<GeneratedFile> {
+    vec![
+        GeneratedFile::new(BUNDLE_FILE, bundle.pem, SYSTEM_BUNDLE_PATHS),
+        GeneratedFile::new(KEYSTORE_FILE, bundle.java_keystore, JAVA_KEYSTORE_PATHS),
+    ]
 }
 
 /// The variables that policy passes in. A name with no value that the host lacks is an error.
@@ -92,30 +83,24 @@ pub(crate) fn refuse_brokered(
     }
 }
 
-pub(crate) fn build(basics: Basics<'_>, passed: Environment, secrets: &Secrets) -> Environment {
-    let inherited = |name: &OsStr| {
-        INHERITED.iter().any(|kept| name == *kept) || name.as_bytes().starts_with(b"LC_")
-    };
-    let mut environment: Environment = std::env::vars_os()
-        .filter(|(name, value)| {
-            inherited(name) && secrets.scrubber().scrub(value.as_bytes()).is_none()
-        })
+/// `variables` come from the back end. Of two with one name, the later wins.
+pub(crate) fn build(
+    sandbox_name: &str,
+    variables: Vec<(OsString, OsString)>,
+    passed: Environment,
+    secrets: &Secrets,
+) -> Environment {
+    let inherited =
+        INHERITED.iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
+    let mut environment: Environment = inherited
+        .chain(variables)
+        .filter(|(_, value)| secrets.scrubber().scrub(value.as_bytes()).is_none())
         .collect();
-    let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
-    let own: [(&str, OsString); 7] = [
-        ("PATH", basics.search_path),
-        ("HOME", basics.home.into()),
-        ("USER", basics.user_name.into()),
-        ("LOGNAME", basics.user_name.into()),
-        ("SHELL", shell.into()),
-        ("STOCKADE_SANDBOX", basics.sandbox_name.into()),
-        // A JDK from outside the distribution has a keystore of its own.
-        (
-            "JAVA_TOOL_OPTIONS",
-            format!("-Djavax.net.ssl.trustStore={OWN_FOLDER}/{KEYSTORE_FILE}").into(),
-        ),
-    ];
-    environment.extend(own.map(|(name, value)| (name.into(), value)));
+    environment.insert("STOCKADE_SANDBOX".into(), sandbox_name.into());
+    // A JDK from outside the distribution has a keystore of its own.
+    let java_options = environment.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+    java_options.push(if java_options.is_empty() { "" } else { " " });
+    java_options.push(format!("-Djavax.net.ssl.trustStore={OWN_FOLDER}/{KEYSTORE_FILE}"));
     environment.extend(
         BUNDLE_VARIABLES.map(|name| (name.into(), format!("{OWN_FOLDER}/{BUNDLE_FILE}").into())),
     );

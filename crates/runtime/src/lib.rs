@@ -1,5 +1,6 @@
 //! Wires one contained agent together. Every front end goes through [`Run`].
 
+mod backend;
 pub mod control;
 pub mod demo;
 pub mod doctor;

@@ -2,12 +2,13 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
+use std::os::unix::net::UnixStream as StdUnixStream;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use stockade_policy::Publish;
 use stockade_store::{Event, Kind, Verdict};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::Semaphore;
 
 use crate::RuntimeError;
@@ -78,13 +79,13 @@ async fn relay(
     supervisor.audit.record(event).await.map_err(io::Error::other)?;
     // A dev server told to listen on `localhost` may have taken either address.
     let connect = move || {
-        let to = |address: IpAddr| supervisor.sandbox.connect((address, ports.port).into());
+        let to = |address: IpAddr| supervisor.backend.connect((address, ports.port).into());
         to(Ipv4Addr::LOCALHOST.into()).or_else(|_| to(Ipv6Addr::LOCALHOST.into()))
     };
-    let server = tokio::task::spawn_blocking(connect).await??;
+    // Only read, write and shutdown are used, which are the same for every family.
+    let server = StdUnixStream::from(tokio::task::spawn_blocking(connect).await??);
     server.set_nonblocking(true)?;
-    let mut server = TcpStream::from_std(server)?;
+    let mut server = UnixStream::from_std(server)?;
     visitor.set_nodelay(true)?;
-    server.set_nodelay(true)?;
     tokio::io::copy_bidirectional(&mut visitor, &mut server).await.map(drop)
 }

@@ -9,8 +9,8 @@ use stockade_sandbox::wall::Follower;
 use stockade_store::{Event, Kind, Tally, Verdict};
 
 use crate::RuntimeError;
+use crate::backend::Closing;
 use crate::control::ControlSocket;
-use crate::launch::BACKEND;
 use crate::supervisor::Supervisor;
 
 /// Dropping it without [`Run::finish`] ends the sandbox too, but the log then shows a crash.
@@ -41,6 +41,9 @@ pub struct Summary {
     pub outcome: Outcome,
     pub limits: Vec<Applied>,
     pub memory_kills: u64,
+    /// What else happened, and what else went wrong, a line each.
+    pub notes: Vec<String>,
+    pub problems: Vec<String>,
     /// An error if the log could not be sealed.
     pub tally: Result<Tally, RuntimeError>,
 }
@@ -57,7 +60,7 @@ impl Run {
 
     /// Stops the guest while the supervisor is suspended, and so cannot enforce the timeout.
     pub fn hold(&self, held: bool) {
-        let sandbox = &self.supervisor.sandbox;
+        let sandbox = &self.supervisor.backend;
         // A guest that resists still has no gateway to talk to.
         let _ = if held { sandbox.freeze() } else { sandbox.thaw() };
     }
@@ -66,9 +69,7 @@ impl Run {
     pub fn finish(self, ending: &Ending) -> Summary {
         let Self { supervisor, refusals, control, tasks, .. } = self;
         drop(control);
-        let sandbox = &supervisor.sandbox;
-        sandbox.end();
-        let memory_kills = sandbox.memory_kills();
+        let Closing { memory_kills, notes, problems } = supervisor.backend.end();
         let outcome = supervisor.ended_by.get().copied().unwrap_or(match Outcome::from(ending) {
             Outcome::Lost if memory_kills > 0 => Outcome::OutOfMemory,
             outcome => outcome,
@@ -83,8 +84,16 @@ impl Run {
         let tally = supervisor.audit.seal(last).map_err(RuntimeError::from);
         // A lookup that hangs in the C library must not hold up the exit.
         tasks.shutdown_background();
-        let name = supervisor.audit.name().into();
-        Summary { name, backend: BACKEND, outcome, limits: sandbox.limits(), memory_kills, tally }
+        Summary {
+            name: supervisor.audit.name().into(),
+            backend: supervisor.backend_name,
+            limits: supervisor.backend.limits(),
+            outcome,
+            memory_kills,
+            notes,
+            problems,
+            tally,
+        }
     }
 }
 

@@ -2,19 +2,20 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use stockade_gateway::{Gateway, Secrets};
 use stockade_policy::{Groups, Policy};
 use stockade_sandbox::agent::{Command, Process, Streams};
-use stockade_sandbox::namespace::Sandbox;
 use stockade_store::{Chain, Event, Kind, Verdict};
 
+use crate::backend::Backend;
 use crate::environment::{self, Environment};
 use crate::{Outcome, RuntimeError};
 
 pub(crate) struct Supervisor {
-    pub sandbox: Sandbox,
+    pub backend: Box<dyn Backend>,
+    pub backend_name: &'static str,
     pub gateway: Gateway,
     pub audit: Chain,
     pub secrets: Secrets,
@@ -59,7 +60,7 @@ impl Supervisor {
             user: None,
             streams,
         };
-        self.sandbox.agent().start(command).map_err(RuntimeError::io("start the command"))
+        self.backend.start(command).map_err(RuntimeError::io("start the command"))
     }
 
     pub fn is_paused(&self) -> bool {
@@ -74,7 +75,7 @@ impl Supervisor {
         }
         self.gateway.pause();
         self.audit.note(Event::new(Kind::Pause, Verdict::Flag, "operator.pause"));
-        self.sandbox
+        self.backend
             .freeze()
             .map_err(RuntimeError::io("stop every process, though the gate is closed"))
     }
@@ -87,7 +88,7 @@ impl Supervisor {
         self.audit.record_blocking(Event::new(Kind::Pause, Verdict::Allow, "operator.resume"))?;
         state.paused = false;
         self.gateway.resume();
-        self.sandbox.thaw().map_err(RuntimeError::io("continue the processes"))
+        self.backend.thaw().map_err(RuntimeError::io("continue the processes"))
     }
 
     /// All of the patterns, or none if one is wrong.
@@ -103,10 +104,20 @@ impl Supervisor {
         Ok(())
     }
 
+    /// Runs on the current tokio runtime.
+    pub fn enforce_timeout(self: &Arc<Self>) {
+        let Some(timeout) = self.state().policy.sandbox.timeout else { return };
+        let supervisor = Arc::downgrade(self);
+        tokio::spawn(async move {
+            tokio::time::sleep(timeout).await;
+            supervisor.upgrade().inspect(|supervisor| supervisor.end(Outcome::TimedOut));
+        });
+    }
+
     pub fn end(&self, why: Outcome) {
         // The first reason stands.
         let _ = self.ended_by.set(why);
-        self.sandbox.kill();
+        self.backend.kill();
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -8,6 +8,7 @@ mod arch;
 pub mod attach;
 pub mod channel;
 mod error;
+mod generated;
 pub mod host_image;
 pub mod image;
 pub mod limits;
@@ -19,3 +20,4 @@ pub mod wall;
 mod worker;
 
 pub use error::SandboxError;
+pub use generated::{GeneratedFile, OWN_FOLDER};

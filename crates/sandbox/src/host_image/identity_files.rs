@@ -1,6 +1,7 @@
 //! The files of /etc that describe the sandbox in place of the host.
 
-use super::{HostImage, generated_file};
+use super::{HostImage, generated_entries};
+use crate::generated::{GeneratedFile, network_files};
 use crate::namespace::{Content, Entry};
 
 pub(super) fn entries(image: &HostImage<'_>) -> Vec<Entry> {
@@ -12,20 +13,16 @@ pub(super) fn entries(image: &HostImage<'_>) -> Vec<Entry> {
          root:x:0:0:root:/root:/bin/sh\n\
          nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"
     );
-    // With a domain, git can make up an author's address and so commit without being configured.
-    let hosts =
-        format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {hostname}.localhost {hostname}\n");
     let files = [
         ("passwd", passwd),
         ("group", format!("{user_name}:x:{gid}:\nroot:x:0:\nnogroup:x:65534:\n")),
-        ("hostname", format!("{hostname}\n")),
-        ("hosts", hosts),
         ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".to_owned()),
-        ("resolv.conf", format!("nameserver {resolver}\n")),
     ];
     let mut entries: Vec<Entry> = files
         .into_iter()
-        .flat_map(|(name, text)| generated_file(name, text.into(), &[&format!("/etc/{name}")]))
+        .chain(network_files(hostname, *resolver))
+        .map(|(name, text)| GeneratedFile::new(name, text, &[&format!("/etc/{name}")]))
+        .flat_map(generated_entries)
         .collect();
     // Root's files appear as nobody's, and ssh will not start if an included file is not root's.
     entries.push(Entry::new("/etc/ssh/ssh_config.d", Content::Hidden));

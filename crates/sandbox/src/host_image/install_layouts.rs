@@ -19,12 +19,15 @@ const RUSTUP_PROXIES: [&str; 8] = [
     "cargo-clippy",
     "clippy-driver",
 ];
+/// They say where a version manager or a runtime is installed.
+pub(super) const HOME_VARIABLES: [&str; 5] =
+    ["RUSTUP_HOME", "PYENV_ROOT", "RBENV_ROOT", "JAVA_HOME", "GOROOT"];
 const VENV_CONFIG_BYTES: u64 = 4096;
 
 /// What a program needs beside its own file. Empty when the layout is not known.
 pub(super) fn folders_of(file: &Path, home: &Path) -> Vec<PathBuf> {
     if is_rustup_proxy(file) {
-        let rustup = home.join(".rustup");
+        let rustup = std::env::var_os("RUSTUP_HOME").map_or(home.join(".rustup"), PathBuf::from);
         let parts = [file.into(), rustup.join("toolchains"), rustup.join("settings.toml")];
         return parts.iter().flat_map(|path| path.canonicalize()).collect();
     }

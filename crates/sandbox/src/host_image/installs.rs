@@ -57,6 +57,12 @@ impl Installs {
         found
     }
 
+    /// Whether a program inside needs this variable of the host's to find its own files.
+    pub fn is_found_by(&self, variable: &str, folder: &Path) -> bool {
+        install_layouts::HOME_VARIABLES.contains(&variable)
+            && (is_system(folder) || self.paths.iter().any(|path| path.starts_with(folder)))
+    }
+
     pub fn search_path(&self, mounted: &[Entry]) -> OsString {
         let visible = |folder: &&PathBuf| {
             is_system(folder) || self.used_path.contains(folder) || is_under(folder, mounted)

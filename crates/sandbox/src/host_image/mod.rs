@@ -14,9 +14,10 @@ use std::path::{Path, PathBuf};
 use stockade_policy::Mount;
 
 use crate::error::{Result, SandboxError};
+use crate::generated::GeneratedFile;
 use crate::namespace::{Content, Entry, Guest};
 use installs::Installs;
-pub use workspace::choose_workspace;
+pub use workspace::{choose_workspace, user_home};
 
 const SYSTEM_FOLDERS: [&str; 11] = [
     "/usr",
@@ -35,8 +36,6 @@ const SCRATCH_FOLDERS: [(&str, u32); 4] =
     [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/dev/shm", 0o1777), ("/run", 0o755)];
 const DEFAULT_PATH: [&str; 6] =
     ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
-/// Where generated files live inside.
-pub const OWN_FOLDER: &str = "/.stockade";
 
 pub struct HostImage<'a> {
     /// The user's home. Inside, a fresh folder has the same path, so installed programs still work.
@@ -61,8 +60,8 @@ pub struct HostImage<'a> {
 
 pub struct Layout {
     pub entries: Vec<Entry>,
-    /// The host's `PATH`, less what the guest cannot see.
-    pub search_path: OsString,
+    /// What a command's environment starts from.
+    pub variables: Vec<(OsString, OsString)>,
     /// Folders and files that were mounted so that the programs run.
     pub installs: Vec<PathBuf>,
     /// Programs that the host does not have.
@@ -70,7 +69,7 @@ pub struct Layout {
 }
 
 impl HostImage<'_> {
-    pub fn layout(&self) -> Result<Layout> {
+    pub fn layout(&self, trust: Vec<GeneratedFile>) -> Result<Layout> {
         let shared = |source: &Path, writable| Content::Shared { source: source.into(), writable };
         let mut entries = system_entries();
         entries.extend(
@@ -93,7 +92,7 @@ impl HostImage<'_> {
         let installs = Installs::find(self.programs, self.home, &asked);
         asked.extend(installs.paths.iter().map(|path| Entry::new(path, shared(path, false))));
         masks::refuse_private_sources(&asked, self.private_paths)?;
-        let search_path = installs.search_path(&asked);
+        let variables = self.variables(&installs, &asked);
 
         entries.extend(asked);
         entries.extend(
@@ -107,7 +106,25 @@ impl HostImage<'_> {
             entries.extend(masks::over_unreadable(Path::new("/etc")));
         }
         entries.extend(identity_files::entries(self));
-        Ok(Layout { entries, search_path, installs: installs.paths, missing: installs.missing })
+        entries.extend(trust.into_iter().flat_map(generated_entries));
+        Ok(Layout { entries, variables, installs: installs.paths, missing: installs.missing })
+    }
+
+    fn variables(&self, installs: &Installs, mounted: &[Entry]) -> Vec<(OsString, OsString)> {
+        let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
+        let own: [(&str, OsString); 5] = [
+            ("PATH", installs.search_path(mounted)),
+            ("HOME", self.home.into()),
+            ("USER", self.user_name.into()),
+            ("LOGNAME", self.user_name.into()),
+            ("SHELL", shell.into()),
+        ];
+        let copied = std::env::vars_os().filter(|(name, value)| {
+            let name = name.to_str().unwrap_or_default();
+            let is_locale = ["LANG", "LANGUAGE"].contains(&name) || name.starts_with("LC_");
+            is_locale || installs.is_found_by(name, Path::new(value))
+        });
+        own.into_iter().map(|(name, value)| (name.into(), value)).chain(copied).collect()
     }
 
     fn checked_source(&self, mount: &Mount) -> Result<PathBuf> {
@@ -144,12 +161,11 @@ impl HostImage<'_> {
     }
 }
 
-/// A generated file, and the entries that put it in place of those `targets` that the host has.
-pub fn generated_file(name: &str, bytes: Vec<u8>, targets: &[&str]) -> Vec<Entry> {
-    let path = Path::new(OWN_FOLDER).join(name);
+fn generated_entries(file: GeneratedFile) -> Vec<Entry> {
+    let path = file.path();
     let replacements =
-        targets.iter().map(|target| Entry::new(target, Content::ReplacedBy(path.clone())));
-    [Entry::new(&path, Content::File(bytes))].into_iter().chain(replacements).collect()
+        file.replaces.iter().map(|target| Entry::new(target, Content::ReplacedBy(path.clone())));
+    [Entry::new(&path, Content::File(file.bytes))].into_iter().chain(replacements).collect()
 }
 
 fn system_entries() -> Vec<Entry> {

@@ -44,6 +44,20 @@ pub fn choose_workspace(named: Option<&Path>, current: &Path, home: &Path) -> Re
     }
 }
 
+/// The caller's home. Service accounts often have `/` or nothing for one.
+pub fn user_home() -> PathBuf {
+    let home = std::env::home_dir().filter(|home| home.is_absolute());
+    let home = home.map(|home| home.canonicalize().unwrap_or(home));
+    let is_kernel =
+        |home: &Path| ["/dev", "/proc", "/sys"].iter().any(|folder| home.starts_with(folder));
+    let is_system = |home: &Path| {
+        ["/", "/usr", "/usr/sbin", "/usr/bin", "/etc"]
+            .iter()
+            .any(|folder| home == Path::new(folder))
+    };
+    home.filter(|home| !is_kernel(home) && !is_system(home)).unwrap_or_else(|| "/home/agent".into())
+}
+
 /// Whether `written` names something in `folder`, but `resolved` is elsewhere.
 pub(super) fn leaves_through_link(written: &Path, resolved: &Path, folder: &Path) -> bool {
     !resolved.starts_with(folder)

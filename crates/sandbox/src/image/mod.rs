@@ -3,11 +3,13 @@
 //! Layers are hostile input. They are flattened in memory and never unpacked, so no name or link
 //! in one can touch the host's filesystem.
 
+mod account;
 mod archive;
 mod config;
 mod digest;
 mod disk;
 mod draft;
+mod furnishing;
 mod index;
 mod layer;
 mod name;
@@ -19,10 +21,12 @@ mod stored;
 mod tests;
 mod tree;
 
+pub use account::Account;
 pub use archive::Contents;
 pub use config::ImageConfig;
 pub use digest::{Digest, Hashing};
 pub use draft::Draft;
+pub use furnishing::Furnishing;
 pub use layer::decompress;
 pub use name::ImageName;
 pub use removal::{Kept, Pruned, Removal};

@@ -20,12 +20,19 @@ pub fn describe(summary: &Summary) -> String {
     if let Ok(tally) = &summary.tally {
         lines.extend(traffic(name, tally));
     }
+    lines.extend(summary.notes.iter().map(|note| escape(note)));
     lines.extend(problem(summary));
     lines.join("\n  ")
 }
 
 /// What is said even with `--quiet`.
 pub fn problem(summary: &Summary) -> Option<String> {
+    let others = summary.problems.iter().map(|problem| escape(problem));
+    let lines: Vec<String> = others.chain(main_problem(summary)).collect();
+    (!lines.is_empty()).then(|| lines.join("\n  "))
+}
+
+fn main_problem(summary: &Summary) -> Option<String> {
     match &summary.tally {
         Err(error) => Some(format!("the audit log could not be sealed: {error}")),
         Ok(Tally { unrecorded: count @ 1.., .. }) => {

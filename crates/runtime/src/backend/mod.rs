@@ -1,0 +1,145 @@
+//! The one contract that every kind of sandbox keeps.
+
+mod namespace;
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use stockade_policy::{Isolation, Policy, SandboxSettings, WorkspaceMode};
+use stockade_sandbox::GeneratedFile;
+use stockade_sandbox::agent::{Command, Process};
+use stockade_sandbox::limits::{Applied, Limits};
+use stockade_sandbox::wall::{RaisedWall, WallPlan};
+use stockade_store::{Event, Home};
+
+use crate::RuntimeError;
+
+/// Far more than a parallel build needs, and few enough that a fork bomb spares the host.
+const DEFAULT_PROCESSES: u32 = 4096;
+
+/// A running sandbox. Dropping it ends everything inside.
+pub(crate) trait Backend: Send + Sync {
+    fn start(&self, command: Command) -> io::Result<Process>;
+
+    /// A stream socket, of any family, that leads to a server inside. It blocks.
+    fn connect(&self, address: SocketAddr) -> io::Result<OwnedFd>;
+
+    /// Stops every process. Calls nest: each needs its own [`Self::thaw`].
+    fn freeze(&self) -> io::Result<()>;
+
+    fn thaw(&self) -> io::Result<()>;
+
+    /// Ends every command, frozen or not, and does not wait.
+    fn kill(&self);
+
+    /// Returns once nothing runs, and the host has whatever it is due.
+    fn end(&self) -> Closing;
+
+    fn limits(&self) -> Vec<Applied>;
+
+    /// Adds what is particular to this back end to the record of the start.
+    fn describe(&self, start: Event) -> Event;
+
+    /// Writes into an empty folder what [`Blueprint::saved`] will be given. The sandbox carries on.
+    fn save(&self, _folder: &Path) -> Result<(), RuntimeError> {
+        Err(RuntimeError::refused("this sandbox cannot be saved", "Run it in a VM."))
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Closing {
+    /// How many processes the kernel killed for passing the memory limit.
+    pub memory_kills: u64,
+    /// Lines for the summary.
+    pub notes: Vec<String>,
+    /// Lines that are shown even with `--quiet`.
+    pub problems: Vec<String>,
+}
+
+/// A sandbox that has been chosen and begun. Other start-up work overlaps with it.
+pub(crate) trait Starting {
+    /// As the log and the summary give it.
+    fn name(&self) -> &'static str;
+
+    /// Returns with the wall up and the guest confined, before any command runs.
+    fn finish(self: Box<Self>, blueprint: Blueprint<'_>) -> Result<Built, RuntimeError>;
+}
+
+pub(crate) struct Blueprint<'a> {
+    pub home: &'a Home,
+    pub policy: &'a Policy,
+    pub name: &'a str,
+    pub user_home: &'a Path,
+    /// Canonical.
+    pub workspace: &'a Path,
+    /// The first word of the main command.
+    pub program: Option<&'a OsStr>,
+    /// The files that make the guest trust the sandbox's CA.
+    pub trust: Vec<GeneratedFile>,
+    /// A folder that [`Backend::save`] filled.
+    pub saved: Option<&'a Path>,
+}
+
+pub(crate) struct Built {
+    pub backend: Box<dyn Backend>,
+    pub wall: RaisedWall,
+    /// What commands' environment starts from: `PATH`, `HOME` and the like.
+    pub variables: Vec<(OsString, OsString)>,
+    pub warnings: Vec<String>,
+}
+
+/// Call it from a thread that outlives the sandbox.
+pub(crate) fn begin(
+    home: &Home,
+    settings: &SandboxSettings,
+) -> Result<Box<dyn Starting>, RuntimeError> {
+    if settings.workspace_mode == Some(WorkspaceMode::Review) {
+        return Err(RuntimeError::refused(
+            "this version has no `review` workspace mode",
+            "Use --workspace-mode direct or readonly.",
+        ));
+    }
+    match settings.isolation {
+        Isolation::Vm => Err(RuntimeError::refused(
+            "this version has no `vm` back end",
+            "Use --isolation namespace, which shares the host's kernel.",
+        )),
+        Isolation::Auto | Isolation::Namespace => namespace::begin(home, settings),
+    }
+}
+
+/// The image that policy names, unless that is the host's own folders.
+fn named_image(settings: &SandboxSettings) -> Option<&str> {
+    settings.image.as_deref().filter(|name| *name != "host")
+}
+
+fn limits(settings: &SandboxSettings) -> Limits {
+    let processes = settings.processes.or(Some(DEFAULT_PROCESSES));
+    Limits { memory: settings.memory, cpus: settings.cpus, processes }
+}
+
+impl Blueprint<'_> {
+    fn wall_plan(&self) -> WallPlan {
+        WallPlan {
+            synthetic_range: self.policy.network.synthetic_range(),
+            host_ports: self.policy.sandbox.host_ports.clone(),
+        }
+    }
+
+    fn is_workspace_writable(&self) -> bool {
+        self.policy.sandbox.workspace_mode != Some(WorkspaceMode::Readonly)
+    }
+
+    /// The folder behind `--home`, made if it is new.
+    fn persistent_home(&self) -> Result<Option<PathBuf>, RuntimeError> {
+        let Some(name) = &self.policy.sandbox.home else { return Ok(None) };
+        let folder = self.home.state_dir().join("homes").join(name);
+        let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        let folder = created.and_then(|()| folder.canonicalize());
+        folder.map(Some).map_err(RuntimeError::io("make the named home"))
+    }
+}
