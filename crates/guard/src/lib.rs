@@ -1,6 +1,7 @@
 //! Inspects content, with no sockets.
 
 mod decode;
+pub mod detect;
 mod scrub;
 
 pub use decode::{
