@@ -2,6 +2,9 @@
 
 mod decode;
 pub mod detect;
+mod encodings;
+mod escapes;
+pub mod known;
 mod scrub;
 
 pub use decode::{

@@ -1,14 +1,10 @@
 //! The byte strings to look for, and the table that skips to where one may start.
 
-use base64::Engine;
-use base64::engine::GeneralPurpose;
-use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use zeroize::Zeroizing;
 
-use super::{escapes, mask};
-
-/// Each is allocated at its final size, because growing would leave a copy behind.
-type SecretBytes = Zeroizing<Vec<u8>>;
+use super::mask;
+use crate::encodings::{self, SecretBytes};
+use crate::escapes;
 
 /// One spelling of one value.
 #[derive(PartialEq)]
@@ -89,39 +85,10 @@ fn forms_of(value: &[u8]) -> Vec<Form> {
     let exact = |bytes| Form { bytes, filler: mask::FILLER, ignore_case: false };
     let mut forms = vec![
         Form { filler: mask::filler_for(value), ..exact(Zeroizing::new(value.to_vec())) },
-        Form { ignore_case: true, ..exact(Zeroizing::new(hex_of(value))) },
+        Form { ignore_case: true, ..exact(encodings::hex(value)) },
     ];
-    for engine in [&STANDARD_NO_PAD, &URL_SAFE_NO_PAD] {
-        forms.extend((0..3).map(|alignment| exact(base64_of(value, alignment, engine))));
-    }
-    if let Ok(text) = str::from_utf8(value) {
-        forms
-            .extend([u16::to_le_bytes, u16::to_be_bytes].map(|order| exact(utf16_of(text, order))));
-    }
+    forms.extend(encodings::base64(value).chain(encodings::utf16(value)).map(exact));
     // Trimming can leave next to nothing of a value that is mostly NUL.
     forms.retain(|form| form.bytes.len() >= super::MIN_VALUE_BYTES / 2);
     forms
-}
-
-fn hex_of(value: &[u8]) -> Vec<u8> {
-    let mut digits = vec![0; value.len() * 2];
-    hex::encode_to_slice(value, &mut digits).expect("there are two digits for each byte");
-    digits
-}
-
-/// The characters that depend on `value` alone when it starts `alignment` bytes into a group.
-fn base64_of(value: &[u8], alignment: usize, engine: &GeneralPurpose) -> SecretBytes {
-    let mut shifted = Zeroizing::new(vec![0; alignment + value.len()]);
-    shifted[alignment..].copy_from_slice(value);
-    let encoded = Zeroizing::new(engine.encode(&shifted));
-    let own = (alignment * 8).div_ceil(6)..shifted.len() * 8 / 6;
-    Zeroizing::new(encoded.as_bytes()[own].to_vec())
-}
-
-/// Without a NUL at either end, so that binary data ending in NUL is not held back.
-fn utf16_of(text: &str, order: fn(u16) -> [u8; 2]) -> SecretBytes {
-    let mut bytes = Zeroizing::new(Vec::with_capacity(text.len() * 2));
-    bytes.extend(text.encode_utf16().flat_map(order).skip_while(|&byte| byte == 0));
-    bytes.pop_if(|byte| *byte == 0);
-    bytes
 }

@@ -9,7 +9,6 @@
 //! The base64 character at either end that a value shares with its neighbours is left alone; it
 //! holds at most four bits of the value.
 
-mod escapes;
 mod forms;
 mod mask;
 mod search;

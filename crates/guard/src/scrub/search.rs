@@ -5,9 +5,9 @@
 
 use std::mem;
 
-use super::escapes::{self, Readings};
 use super::forms::Forms;
 use super::mask::{Masker, Span};
+use crate::escapes::{self, Readings};
 
 /// Whether more input may follow.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,7 +1,7 @@
 //! Reads the JSON, percent or HTML escape at the start of some bytes.
 
 /// The bytes that can open an escape. `+` is a space in a form body.
-pub(super) const LEADS: [u8; 4] = *b"\\%&+";
+pub(crate) const LEADS: [u8; 4] = *b"\\%&+";
 
 /// Digits in a numeric HTML entity: the largest code point has seven, and some encoders pad.
 const MAX_ENTITY_DIGITS: usize = 8;
@@ -34,7 +34,7 @@ const NAMED_ENTITIES: &[(&str, char)] = &[
 
 /// One way to read the next bytes: `consumed` of them stand for `text()`.
 #[derive(Clone, Copy)]
-pub(super) struct Reading {
+pub(crate) struct Reading {
     pub consumed: usize,
     buffer: [u8; 4],
     length: usize,
@@ -56,7 +56,7 @@ impl Reading {
     }
 }
 
-pub(super) struct Readings {
+pub(crate) struct Readings {
     /// As a literal, as escaped once, and as escaped twice (JSON in JSON, a URL in a URL).
     pub found: [Option<Reading>; 3],
     /// The input ended where an escape could go on.
@@ -64,7 +64,7 @@ pub(super) struct Readings {
 }
 
 /// Every way to read the start of `input`, which must not be empty.
-pub(super) fn read(input: &[u8]) -> Readings {
+pub(crate) fn read(input: &[u8]) -> Readings {
     let mut incomplete = false;
     let mut attempt = |parse: fn(&mut Cursor, Depth) -> Option<Reading>| {
         [Depth::Once, Depth::Twice].map(|depth| {
@@ -85,7 +85,7 @@ pub(super) fn read(input: &[u8]) -> Readings {
 }
 
 /// Reports at least every pair of bytes that an escape of `byte` can open with.
-pub(super) fn opening_pairs(byte: u8, add: &mut impl FnMut(u8, u8)) {
+pub(crate) fn opening_pairs(byte: u8, add: &mut impl FnMut(u8, u8)) {
     if byte.is_ascii_alphanumeric() {
         add(b'%', b'0' + (byte >> 4));
         for [first, second] in [*b"%2", *b"\\u", *b"\\\\", *b"&#", *b"&a"] {
@@ -95,6 +95,38 @@ pub(super) fn opening_pairs(byte: u8, add: &mut impl FnMut(u8, u8)) {
         for lead in LEADS {
             (0..=u8::MAX).for_each(|second| add(lead, second));
         }
+    }
+}
+
+/// One family of escapes.
+#[derive(Clone, Copy)]
+pub(crate) enum Escaping {
+    Json,
+    Percent,
+    Html,
+}
+
+/// The input ended where an escape could go on.
+pub(crate) struct Incomplete;
+
+impl Escaping {
+    pub fn lead(self) -> u8 {
+        match self {
+            Self::Json => b'\\',
+            Self::Percent => b'%',
+            Self::Html => b'&',
+        }
+    }
+
+    /// The escape at the start of `input`, if there is one, taken as escaped once.
+    pub fn read(self, input: &[u8]) -> Result<Option<Reading>, Incomplete> {
+        let mut cursor = Cursor { input, position: 0, ran_out: false };
+        let reading = match self {
+            Self::Json => json(&mut cursor, Depth::Once),
+            Self::Percent => percent(&mut cursor, Depth::Once),
+            Self::Html => html(&mut cursor, Depth::Once),
+        };
+        if reading.is_none() && cursor.ran_out { Err(Incomplete) } else { Ok(reading) }
     }
 }
 
