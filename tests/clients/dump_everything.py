@@ -8,6 +8,7 @@ from contextlib import suppress
 # The host's own read-only programs, which are large and hold nothing of this run.
 SKIPPED = {"/usr", "/opt", "/sys", sys.prefix, sys.base_prefix}
 MAX_BYTES = 8 << 20
+NOT_TEXT = bytes([*range(10), *range(11, 32), *range(127, 256)])
 out = sys.stdout
 
 
@@ -16,7 +17,7 @@ def show(path, offset=0, length=MAX_BYTES):
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             os.lseek(descriptor, offset, os.SEEK_SET)
-            out.write(os.read(descriptor, length).replace(b"\0", b"").decode("ascii", "ignore"))
+            out.write(os.read(descriptor, length).translate(None, NOT_TEXT).decode())
         finally:
             os.close(descriptor)
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 USER_NAME = "tester"
 FIRST_USER_ID = 42000
+FIRST_SPARE_ID = 500_000_000
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 SYSTEM_TRUST_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 # Often installed under a home folder, by rustup, nvm and the like.
@@ -47,6 +48,7 @@ class Machine:
         self.accounts = {"root": Account("root", 0, 0), "user": Account(USER_NAME, uid, uid)}
         self.replace_file("/etc/group", Path("/etc/group").read_text() + f"{USER_NAME}:x:{uid}:\n")
         self.set_user_home(Path("/nonexistent"))
+        self.lend_ids(True)
         self._resolve_by_dns_only()
 
         # A copy, so that a build in another terminal cannot change it mid-run.
@@ -69,6 +71,12 @@ class Machine:
         user = self.accounts["user"]
         entry = f"{user.name}:x:{user.uid}:{user.gid}::{home}:/bin/sh\n"
         self.replace_file("/etc/passwd", self._passwd + entry)
+
+    def lend_ids(self, lent: bool) -> None:
+        """Gives the unprivileged user subordinate ids, or takes them away."""
+        first = FIRST_SPARE_ID + (self.accounts["user"].uid - FIRST_USER_ID) * 65536
+        for table in ["/etc/subuid", "/etc/subgid"]:
+            self.replace_file(table, f"{USER_NAME}:{first}:65536\n" if lent else "")
 
     def trust(self, certificate_pem: str) -> None:
         """Adds a root to the system's bundle, as if it were a public authority."""

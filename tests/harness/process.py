@@ -147,5 +147,5 @@ class Shell(Background):
     def do(self, command: str) -> Result:
         """Runs a command to its end. Its standard error is merged into its output."""
         self.send(f"{{ {command}\n}} </dev/null 2>&1; printf '\\036%d\\n' $?\n")
-        output, status = self.expect(r"([^\x1e]*)\x1e(\d+)\n").groups()
-        return Result(int(status), output, "")
+        end = self.expect(r"\x1e(\d+)\n")
+        return Result(int(end[1]), end.string[end.pos : end.start()], "")

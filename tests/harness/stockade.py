@@ -45,6 +45,7 @@ class Stockade:
         self.workspace = self.mkdir(self.home / "project")
         self.state = self.folder / "state"
         machine.set_user_home(self.home)
+        machine.lend_ids(True)
         # The host-side environment of each process. Tests may change it.
         self.env = machine.environment | {
             "HOME": str(self.home),

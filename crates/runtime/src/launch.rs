@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stockade_gateway::{Authority, Gateway, GatewayConfig, Secrets, TrustBundle, UpstreamProxy};
 use stockade_sandbox::host_image::{choose_workspace, user_home};
 use stockade_sandbox::wall::RaisedWall;
@@ -49,6 +50,7 @@ impl Launch<'_> {
         let command = checked_command(self.command, &checked.secrets)?;
         // The kernel makes the namespaces while the log is opened and the CA is made.
         let starting = backend::begin(self.home, settings)?;
+        allow_many_descriptors();
         let record = NewSandbox {
             name: settings.name.clone(),
             backend: starting.name().into(),
@@ -163,6 +165,12 @@ impl Launch<'_> {
         audit.note(built.backend.describe(start.detail("limits", limits)));
         Ok(built)
     }
+}
+
+/// Each connection takes two. It comes after the sandbox is cloned, which keeps the caller's limit.
+fn allow_many_descriptors() {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
 fn async_runtime() -> std::io::Result<tokio::runtime::Runtime> {

@@ -1,6 +1,7 @@
 //! One contained agent, from its first command to its sealed record.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::sync::Arc;
 
 use stockade_sandbox::agent::{Ending, Process, Streams};
@@ -63,6 +64,12 @@ impl Run {
         let sandbox = &self.supervisor.backend;
         // A guest that resists still has no gateway to talk to.
         let _ = if held { sandbox.freeze() } else { sandbox.thaw() };
+    }
+
+    /// Ends whatever still runs inside, and writes the changes to the image as an OCI layer.
+    pub fn layer(&self, out: &File) -> Result<(), RuntimeError> {
+        self.supervisor.backend.end();
+        self.supervisor.backend.layer(out)
     }
 
     /// Ends whatever still runs inside, and seals the log.

@@ -146,7 +146,7 @@ fn identity(identity: &HostIdentity, workspace: &Path) -> Check {
         return Check::good("identity", "rootless: outside, a guest has your uid");
     }
     let entry = Entry::new(workspace, Content::Shared { source: workspace.into(), writable: true });
-    match identity.shifted_trees(&[entry]) {
+    match identity.shifted_trees(&Root::Kernel, &[entry]) {
         Ok(_) => Check::good(
             "identity",
             "root: each guest has its own uid range, and idmapped mounts work here",

@@ -3,6 +3,7 @@
 mod namespace;
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use stockade_policy::{Isolation, Policy, SandboxSettings, WorkspaceMode};
 use stockade_sandbox::GeneratedFile;
 use stockade_sandbox::agent::{Command, Process};
+use stockade_sandbox::host_image::Shares;
 use stockade_sandbox::limits::{Applied, Limits};
 use stockade_sandbox::wall::{RaisedWall, WallPlan};
 use stockade_store::{Event, Home};
@@ -20,6 +22,9 @@ use crate::RuntimeError;
 
 /// Far more than a parallel build needs, and few enough that a fork bomb spares the host.
 const DEFAULT_PROCESSES: u32 = 4096;
+
+/// If [`Backend::save`] writes this OCI layer, the snapshot makes a new image of it.
+pub(crate) const SAVED_LAYER: &str = "layer.tar";
 
 /// A running sandbox. Dropping it ends everything inside.
 pub(crate) trait Backend: Send + Sync {
@@ -47,6 +52,11 @@ pub(crate) trait Backend: Send + Sync {
     /// Writes into an empty folder what [`Blueprint::saved`] will be given. The sandbox carries on.
     fn save(&self, _folder: &Path) -> Result<(), RuntimeError> {
         Err(RuntimeError::refused("this sandbox cannot be saved", "Run it in a VM."))
+    }
+
+    /// Writes the changes to the root as an OCI layer. Nothing may be running.
+    fn layer(&self, _out: &File) -> Result<(), RuntimeError> {
+        Err(no_layer())
     }
 }
 
@@ -112,6 +122,11 @@ pub(crate) fn begin(
     }
 }
 
+fn no_layer() -> RuntimeError {
+    let what = "only a namespace sandbox on an image can give a layer";
+    RuntimeError::refused(what, "Pass --isolation namespace and --image.")
+}
+
 /// The image that policy names, unless that is the host's own folders.
 fn named_image(settings: &SandboxSettings) -> Option<&str> {
     settings.image.as_deref().filter(|name| *name != "host")
@@ -132,6 +147,16 @@ impl Blueprint<'_> {
 
     fn is_workspace_writable(&self) -> bool {
         self.policy.sandbox.workspace_mode != Some(WorkspaceMode::Readonly)
+    }
+
+    fn shares(&self) -> Result<Shares<'_>, RuntimeError> {
+        Ok(Shares {
+            workspace: self.workspace,
+            workspace_writable: self.is_workspace_writable(),
+            mounts: &self.policy.sandbox.mounts,
+            persistent_home: self.persistent_home()?,
+            private_paths: self.home.private_paths(),
+        })
     }
 
     /// The folder behind `--home`, made if it is new.

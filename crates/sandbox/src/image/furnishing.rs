@@ -42,7 +42,10 @@ impl Furnishing {
             fs::create_dir_all(folder)?;
             fs::set_permissions(folder, Permissions::from_mode(0o1777))?;
         }
-        for file in self.files().iter().filter(|file| file.needs.exists()) {
+        for file in self.files() {
+            if !file.needs.exists() || self.is_shared(&file.path) {
+                continue;
+            }
             // Removing it first spares an overlay the copy, and replaces a link.
             let _ = fs::remove_file(&file.path);
             let mut options = File::options();
@@ -85,6 +88,10 @@ impl Furnishing {
         files
     }
 
+    fn is_shared(&self, path: &Path) -> bool {
+        self.shared.iter().any(|shared| path.starts_with(shared))
+    }
+
     fn add_account(&self) -> io::Result<()> {
         let Account { name, uid, gid, home, shell } = &self.account;
         let (shown_home, shell) = (home.display(), shell.display());
@@ -105,7 +112,8 @@ impl Furnishing {
     fn open_way_to(&self, path: &Path) -> io::Result<()> {
         const OTHERS_ENTER: u32 = 0o001;
         for folder in path.ancestors().skip(1) {
-            if let Ok(found) = folder.metadata()
+            if !self.is_shared(folder)
+                && let Ok(found) = folder.metadata()
                 && found.mode() & OTHERS_ENTER == 0
                 && ![0, found.uid()].contains(&self.account.uid)
             {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::confine::{self, SocketGuard};
 use super::mounts::Trees;
 use super::plan::{Content, Plan};
-use super::spawn::{GATE_CHANNEL_FD, GATE_NAME};
+use super::spawn::{FILE_WORKER_NAME, GATE_CHANNEL_FD, GATE_NAME};
 use crate::channel::Channel;
 use crate::error::{Result, Step};
 use crate::limits::Limits;
@@ -26,18 +26,20 @@ pub(super) struct Orders {
     pub own_uid_range: bool,
 }
 
-/// Never returns in a process that was started as a sandbox's gate.
+/// Never returns in a process that was started as a sandbox's gate, or as its file worker.
 pub fn run_if_gate() {
-    let named =
-        std::env::args_os().next().is_some_and(|name| name.as_bytes() == GATE_NAME.to_bytes());
-    if !named || !rustix::process::getpid().is_init() {
+    let name = std::env::args_os().next().unwrap_or_default();
+    let [is_gate, is_worker] =
+        [GATE_NAME, FILE_WORKER_NAME].map(|ours| name.as_bytes() == ours.to_bytes());
+    if !(is_gate || is_worker) || !rustix::process::getpid().is_init() {
         return;
     }
     // SAFETY: the supervisor put the channel at this number, and nothing else here knows of it.
     let channel = Channel::from(unsafe { OwnedFd::from_raw_fd(GATE_CHANNEL_FD) });
-    let _ = match set_up(&channel) {
-        Ok(()) => crate::agent::init::serve(&channel),
-        Err(error) => channel.send(&Result::<()>::Err(error)),
+    let _ = match is_gate.then(|| set_up(&channel)) {
+        None => super::file_worker::serve(&channel),
+        Some(Ok(())) => crate::agent::init::serve(&channel),
+        Some(Err(error)) => channel.send(&Result::<()>::Err(error)),
     };
     std::process::exit(1);
 }
@@ -55,7 +57,7 @@ fn set_up(channel: &Channel) -> Result<()> {
     report(&GateSockets::create_for(orders.entrance, &orders.plan.wall)?.descriptors())?;
 
     // Host paths are opened under the caller's uid, which can reach them.
-    let trees = Trees::open(&orders.plan.entries, shifted_trees)?;
+    let trees = Trees::open(&orders.plan, shifted_trees)?;
     if orders.own_uid_range {
         leave_host_root().step("drop root")?;
     }
@@ -65,7 +67,7 @@ fn set_up(channel: &Channel) -> Result<()> {
     report(&handles.iter().map(AsFd::as_fd).collect::<Vec<_>>())
 }
 
-fn leave_host_root() -> rustix::io::Result<()> {
+pub(super) fn leave_host_root() -> rustix::io::Result<()> {
     thread::set_thread_groups(&[])?;
     thread::set_thread_res_gid(Gid::ROOT, Gid::ROOT, Gid::ROOT)?;
     thread::set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT)

@@ -4,24 +4,34 @@
 //! filesystem. Then it moves into a child user namespace, which holds no capability over either,
 //! confines itself, and stays on as the guest agent.
 
+mod broker;
 mod confine;
-mod connect_broker;
+mod file_worker;
 mod freeze;
 mod gate;
 mod identity;
+mod image_root;
+mod mount_calls;
 mod mounts;
+mod overlay;
+mod owners;
+mod packing;
 mod plan;
 mod restrictions;
 mod seccomp;
 mod spawn;
+mod subordinate;
 
+use std::fs::File;
 use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
+use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::net::sockopt;
 use stockade_policy::Ports;
 
@@ -30,11 +40,16 @@ use crate::channel::{Channel, next_fd};
 use crate::error::{Result, SandboxError, Step};
 use crate::limits::{Applied, Cgroups, Limits};
 use crate::wall::{Entrance, GateSockets, RaisedWall};
+use broker::{Broker, Connects, Modes};
 pub use confine::SocketGuard;
 pub(crate) use confine::landlock_version;
+use file_worker::Task;
+pub use file_worker::remove_tree;
 use freeze::Freezer;
 pub use gate::run_if_gate;
 pub use identity::{Guest, HostIdentity};
+pub use image_root::ImageRoot;
+use owners::Owners;
 pub use plan::{Content, Entry, Plan, Root};
 use spawn::Child;
 
@@ -68,8 +83,17 @@ impl Starting {
     /// The kernel kills the sandbox when the calling *thread* ends, so call this from one that
     /// outlives it. The program's `main` must begin with [`run_if_gate`].
     pub fn new(limits: Limits) -> Result<Self> {
+        Self::begin(limits, false)
+    }
+
+    /// With subordinate ids where they are needed and can be had.
+    pub fn for_image(limits: Limits) -> Result<Self> {
+        Self::begin(limits, true)
+    }
+
+    fn begin(limits: Limits, several_users: bool) -> Result<Self> {
         let socket_guard = SocketGuard::choose()?;
-        let identity = HostIdentity::claim()?;
+        let identity = HostIdentity::claim(several_users)?;
         let cgroups = Cgroups::create(limits);
         let (channel, far) = Channel::pair().step("make the gate's channel")?;
         channel.set_timeout(Some(SETUP_TIMEOUT)).step("make the gate's channel")?;
@@ -100,8 +124,8 @@ impl Starting {
     ) -> Result<(Sandbox, RaisedWall)> {
         self.await_step().map_err(restrictions::explain)?;
         self.identity.map_into(self.child.pid()).map_err(restrictions::explain)?;
-        let trees = self.identity.shifted_trees(&plan.entries)?;
-        let wall_plan = plan.wall.clone();
+        let trees = self.identity.shifted_trees(&plan.root, &plan.entries)?;
+        let (wall_plan, guest) = (plan.wall.clone(), plan.guest);
         let orders = gate::Orders {
             plan,
             entrance,
@@ -117,7 +141,7 @@ impl Starting {
         let wall = sockets.raise(&wall_plan, address_rules)?;
 
         let handles = self.await_step().map_err(restrictions::explain)?;
-        let sandbox = self.adopt(handles, &wall).step("take over the sandbox")?;
+        let sandbox = self.adopt(handles, &wall, guest).step("take over the sandbox")?;
         Ok((sandbox, wall))
     }
 
@@ -131,12 +155,14 @@ impl Starting {
         outcome.map(|()| fds)
     }
 
-    fn adopt(self, handles: Vec<OwnedFd>, wall: &RaisedWall) -> io::Result<Sandbox> {
+    fn adopt(self, handles: Vec<OwnedFd>, wall: &RaisedWall, guest: Guest) -> io::Result<Sandbox> {
         let Self { child, channel, cgroups, identity, socket_guard } = self;
         let handles = &mut handles.into_iter();
         let (terminals, processes) = (next_fd(handles)?, next_fd(handles)?);
-        if socket_guard == SocketGuard::Broker {
-            connect_broker::start(next_fd(handles)?, next_fd(handles)?.into(), identity.ids())?;
+        if let Some(notifications) = handles.next() {
+            let socket_list = Mutex::new(next_fd(handles)?.into());
+            let connects = Connects { socket_list, guest: identity.ids() };
+            Broker { notifications, connects, modes: Modes { guest } }.start()?;
         }
         Ok(Sandbox {
             agent: Agent::new(channel, terminals, identity.ids().0)?,
@@ -187,6 +213,19 @@ impl Sandbox {
         Ok(socket.into())
     }
 
+    /// Writes a `Scratch` folder as a tar for [`Content::Unpacked`]. Freeze the sandbox first.
+    pub fn pack_scratch(&self, folder: &Path, out: &File) -> Result<()> {
+        let pack = || {
+            let root = open_path(format!("/proc/{}/root", self.child.pid()).as_ref())?;
+            let within = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+            let flags = OFlags::PATH | OFlags::CLOEXEC;
+            let folder = rustix::fs::openat2(root, folder, flags, Mode::empty(), within)?;
+            let task = Task::Pack(Owners::One(Guest::ROOT), Default::default());
+            task.run(&self.identity, folder.as_fd(), Some(out))
+        };
+        pack().step(format_args!("save {}", folder.display()))
+    }
+
     pub fn limits(&self) -> Vec<Applied> {
         self.cgroups.applied()
     }
@@ -207,6 +246,11 @@ impl Sandbox {
     fn freezer(&self) -> MutexGuard<'_, Freezer> {
         self.freezer.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn open_path(folder: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(folder, flags, Mode::empty())?)
 }
 
 /// Identifies the network namespace that a socket belongs to.

@@ -1,20 +1,23 @@
 //! Builds the sandbox's root filesystem from a plan.
 
-use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
-use rustix::mount::{
-    self, FsMountFlags, FsOpenFlags, MountAttrFlags as Attr, MountPropagationFlags, MoveMountFlags,
-    OpenTreeFlags, UnmountFlags,
-};
+use rustix::fs::Mode;
+use rustix::mount::{self, MountAttrFlags as Attr, MountPropagationFlags, UnmountFlags};
 
+use super::mount_calls::{
+    HARMLESS, attach, clone_tree, copy, create_parent, move_onto, new_filesystem, set_attributes,
+};
+use super::owners::Owners;
 use super::plan::{Content, Entry, Plan, Root};
-use crate::error::{Result, Step, checked};
+use super::{Guest, overlay, packing};
+use crate::channel::next_fd;
+use crate::error::{Result, SandboxError, Step};
+use crate::generated::OWN_FOLDER;
 
 const DEVICES: [&str; 6] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
@@ -31,14 +34,15 @@ const HIDDEN_FROM_GUEST: [&str; 4] =
     ["/proc/keys", "/proc/kcore", "/proc/timer_list", "/sys/firmware"];
 const EMPTY_FOLDER: &str = "/.stockade/empty";
 const EMPTY_FILE: &str = "/.stockade/empty-file";
-const HARMLESS: Attr = Attr::MOUNT_ATTR_NOSUID.union(Attr::MOUNT_ATTR_NODEV);
 
 const PROC_REMEDY: &str = "The kernel allows that only where all of /proc is visible. In Docker, add \
     --security-opt systempaths=unconfined.";
 
 /// Detached copies of everything that comes from the host.
 pub(super) struct Trees {
-    /// One for each `System` and `Shared` entry, in order.
+    /// An image's files, and the sandbox's layer.
+    image: Option<(OwnedFd, OwnedFd)>,
+    /// One for each `System`, `Shared` and `Unpacked` entry, in order.
     host: Vec<OwnedFd>,
     devices: Vec<OwnedFd>,
     processes: OwnedFd,
@@ -47,16 +51,25 @@ pub(super) struct Trees {
 }
 
 impl Trees {
-    /// `shifted` holds the `Shared` trees if the supervisor had to make them.
-    pub fn open(entries: &[Entry], shifted: Vec<OwnedFd>) -> Result<Self> {
+    /// `shifted` holds the image and the `Shared` trees, if the supervisor had to make them.
+    pub fn open(plan: &Plan, shifted: Vec<OwnedFd>) -> Result<Self> {
         // `pivot_root` refuses shared mounts.
         mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
             .step("make the mount namespace private")?;
         let mut shifted = shifted.into_iter();
-        let host = entries.iter().filter_map(|entry| match &entry.content {
+        let mut take =
+            |source, writable| shifted.next().map_or_else(|| clone_tree(source, writable), Ok);
+        let image = match &plan.root {
+            Root::Image(image) => {
+                Some((take(&image.unpacked, false)?, clone_tree(&image.layer, true)?))
+            }
+            _ => None,
+        };
+        let host = plan.entries.iter().filter_map(|entry| match &entry.content {
             Content::System(source) => Some(clone_tree(source, false)),
-            Content::Shared { source, writable } => {
-                Some(shifted.next().map_or_else(|| clone_tree(source, *writable), Ok))
+            Content::Shared { source, writable } => Some(take(source, *writable)),
+            Content::Unpacked(tar) => {
+                Some(File::open(tar).map(Into::into).step(format_args!("open {}", tar.display())))
             }
             _ => None,
         });
@@ -66,6 +79,7 @@ impl Trees {
         };
         let no_exec = HARMLESS | Attr::MOUNT_ATTR_NOEXEC;
         Ok(Self {
+            image,
             host: host.collect::<Result<_>>()?,
             devices: DEVICES.into_iter().map(device).collect::<Result<_>>()?,
             processes: new_filesystem(c"proc", &[], no_exec)
@@ -79,7 +93,15 @@ impl Trees {
     pub fn assemble(self, plan: &Plan, memory_limit: Option<u64>) -> Result<Vec<OwnedFd>> {
         let umask = rustix::process::umask(Mode::from_raw_mode(0o022));
         // The host's root goes first, so that no link in a shared folder can lead back to it.
-        let root = enter_empty_root().step("replace the root filesystem")?;
+        let root = new_filesystem(c"tmpfs", &[("mode", "755")], HARMLESS)
+            .and_then(|root| enter(&root, Path::new("/proc")).map(|()| root))
+            .step("replace the root filesystem")?;
+        if let (Root::Image(image), Some((unpacked, layer))) = (&plan.root, &self.image) {
+            overlay::mount(image, unpacked, layer)
+                .and_then(|root| enter_image(&root))
+                .step("mount the image")
+                .map_err(|error| error.with_remedy(overlay::REMEDY))?;
+        }
         let terminals = self.add_kernel_folders(&plan.root).step("fill /dev, /proc and /sys")?;
         let mut host = self.host.into_iter();
         for Entry { target, content } in &plan.entries {
@@ -91,8 +113,14 @@ impl Trees {
                          Choose another with --mount SRC:DST.",
                     )
                 })?;
+            if self.image.is_some() && matches!(content, Content::Shared { .. }) {
+                refuse_diverted_masks(target, &plan.entries)?;
+            }
         }
-        set_attributes(&root, 0, Attr::MOUNT_ATTR_RDONLY, None).step("make the root read-only")?;
+        if self.image.is_none() {
+            set_attributes(&root, 0, Attr::MOUNT_ATTR_RDONLY, None)
+                .step("make the root read-only")?;
+        }
         rustix::process::umask(umask);
         Ok(vec![terminals, self.processes])
     }
@@ -124,30 +152,37 @@ impl Trees {
     }
 }
 
-/// A detached copy of a host path and the mounts below it.
-pub(super) fn clone_tree(source: &Path, writable: bool) -> Result<OwnedFd> {
-    let attributes = if writable { HARMLESS } else { HARMLESS | Attr::MOUNT_ATTR_RDONLY };
-    // The path was checked in its canonical form, so a link in it now was swapped in since.
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    rustix::fs::openat2(CWD, source, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-        .map_err(io::Error::from)
-        .and_then(|place| copy_at(&place, Path::new(""), attributes))
-        .step(format_args!("mount {}", source.display()))
-}
-
-pub(super) fn shift_owners(tree: &OwnedFd, user_namespace: &File) -> io::Result<()> {
-    set_attributes(tree, libc::AT_RECURSIVE, Attr::MOUNT_ATTR_IDMAP, Some(user_namespace))
-}
-
-fn enter_empty_root() -> io::Result<OwnedFd> {
-    let root = new_filesystem(c"tmpfs", &[("mode", "755")], HARMLESS)?;
-    // Any folder that exists will do as a place to stand it.
-    move_onto(&root, Path::new("/proc"))?;
-    rustix::process::fchdir(&root)?;
+/// `stand` is any folder that exists.
+fn enter(root: &OwnedFd, stand: &Path) -> io::Result<()> {
+    move_onto(root, stand)?;
+    rustix::process::fchdir(root)?;
     rustix::process::pivot_root(".", ".")?;
     mount::unmount(".", UnmountFlags::DETACH)?;
-    rustix::process::chdir("/")?;
-    Ok(root)
+    Ok(rustix::process::chdir("/")?)
+}
+
+fn enter_image(root: &OwnedFd) -> io::Result<()> {
+    fs::create_dir("/next")?;
+    enter(root, Path::new("/next"))?;
+    ["/dev", OWN_FOLDER].into_iter().try_for_each(|path| {
+        attach(&new_filesystem(c"tmpfs", &[("mode", "755")], HARMLESS)?, Path::new(path))
+    })
+}
+
+/// Through a link in an image, a folder could be mounted in one place and masked in another.
+fn refuse_diverted_masks(share: &Path, entries: &[Entry]) -> Result<()> {
+    let is_mask =
+        |entry: &Entry| entry.content == Content::Hidden && entry.target.starts_with(share);
+    if !entries.iter().any(is_mask) || share.canonicalize().is_ok_and(|found| found == share) {
+        return Ok(());
+    }
+    Err(SandboxError::new(
+        format!(
+            "{} holds Stockade's own state, and the image has a link on its way",
+            share.display()
+        ),
+        "Share a narrower folder, or move the state with STOCKADE_HOME.",
+    ))
 }
 
 fn add(
@@ -157,14 +192,15 @@ fn add(
     memory_limit: Option<u64>,
 ) -> io::Result<()> {
     match content {
-        Content::System(_) | Content::Shared { .. } => {
-            attach(&crate::channel::next_fd(host)?, target)
-        }
+        Content::System(_) | Content::Shared { .. } => attach(&next_fd(host)?, target),
         Content::Scratch { mode } => {
             // Without a cgroup, nothing else would count these files against the limit.
             let size = memory_limit.map_or("50%".to_owned(), |bytes| bytes.to_string());
             let options = [("mode", &*format!("{mode:o}")), ("size", &size)];
             attach(&new_filesystem(c"tmpfs", &options, HARMLESS)?, target)
+        }
+        Content::Unpacked(_) => {
+            packing::unpack(next_fd(host)?.into(), target, Owners::One(Guest::ROOT))
         }
         Content::Link(destination) => match create_parent(target).and(symlink(destination, target))
         {
@@ -193,70 +229,4 @@ fn cover<'a>(target: &Path, source: impl Fn(bool) -> &'a Path, attributes: Attr)
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Err(error) => Err(error),
     }
-}
-
-/// Mounts at `target`, making the mount point if it is missing.
-fn attach(tree: &OwnedFd, target: &Path) -> io::Result<()> {
-    if FileType::from_raw_mode(rustix::fs::fstat(tree)?.st_mode).is_dir() {
-        fs::create_dir_all(target)?;
-    } else if target.symlink_metadata().is_err() {
-        create_parent(target)?;
-        File::create_new(target)?;
-    }
-    move_onto(tree, target)
-}
-
-fn create_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)
-}
-
-/// A link at `target` is covered and not followed: /etc/resolv.conf often points into /run.
-fn move_onto(tree: &OwnedFd, target: &Path) -> io::Result<()> {
-    Ok(mount::move_mount(tree, "", CWD, target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
-}
-
-fn copy(source: &Path, attributes: Attr) -> io::Result<OwnedFd> {
-    copy_at(CWD, source, attributes)
-}
-
-fn copy_at(folder: impl AsFd, source: &Path, attributes: Attr) -> io::Result<OwnedFd> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE
-        | OpenTreeFlags::OPEN_TREE_CLOEXEC
-        | OpenTreeFlags::AT_RECURSIVE
-        | OpenTreeFlags::AT_EMPTY_PATH;
-    let tree = mount::open_tree(folder, source, flags)?;
-    set_attributes(&tree, libc::AT_RECURSIVE, attributes, None)?;
-    Ok(tree)
-}
-
-fn new_filesystem(kind: &CStr, options: &[(&str, &str)], attributes: Attr) -> io::Result<OwnedFd> {
-    let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
-    for (key, value) in options {
-        mount::fsconfig_set_string(&context, *key, *value)?;
-    }
-    mount::fsconfig_create(&context)?;
-    Ok(mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
-}
-
-/// Also makes the tree private, so that no later mount crosses in either direction.
-fn set_attributes(tree: &OwnedFd, flags: i32, set: Attr, mapping: Option<&File>) -> io::Result<()> {
-    let attributes = libc::mount_attr {
-        attr_set: set.bits().into(),
-        attr_clr: 0,
-        propagation: libc::MS_PRIVATE,
-        userns_fd: mapping.map_or(0, |file| file.as_raw_fd() as u64),
-    };
-    let (flags, size) = (flags | libc::AT_EMPTY_PATH, size_of_val(&attributes));
-    // SAFETY: the kernel only reads the empty string and `size` bytes of `attributes`.
-    checked(unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            tree.as_raw_fd(),
-            c"".as_ptr(),
-            flags,
-            &attributes,
-            size,
-        )
-    })?;
-    Ok(())
 }

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Guest;
+use super::owners::Owners;
+use crate::image::Furnishing;
 use crate::wall::WallPlan;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,6 +26,16 @@ pub enum Root {
     Empty,
     /// Also `/proc`, `/sys` and terminals. Read-only.
     Kernel,
+    /// Those too, in a writable image. [`super::ImageRoot`] makes it.
+    Image(Box<Overlay>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Overlay {
+    pub(super) unpacked: PathBuf,
+    pub(super) layer: PathBuf,
+    pub(super) owners: Owners,
+    pub(super) furnishing: Furnishing,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -45,6 +57,8 @@ pub enum Content {
     Scratch {
         mode: u32,
     },
+    /// The contents of a tar on the host, which [`super::Sandbox::pack_scratch`] wrote.
+    Unpacked(PathBuf),
     Link(PathBuf),
     /// The bytes travel beside the plan, since JSON would be slow for them.
     File(#[serde(skip)] Vec<u8>),
@@ -54,6 +68,15 @@ pub enum Content {
     Hidden,
     /// If the target exists, it becomes a mount point, which cannot be renamed or removed.
     Pinned,
+}
+
+impl Plan {
+    pub(super) fn owners(&self) -> Owners {
+        match &self.root {
+            Root::Image(overlay) => overlay.owners,
+            _ => Owners::One(self.guest),
+        }
+    }
 }
 
 impl Entry {

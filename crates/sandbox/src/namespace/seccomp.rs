@@ -10,12 +10,8 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
-use crate::arch;
+use crate::arch::{self, SYS_FCHMODAT2, SYS_OPEN_TREE_ATTR};
 use crate::error::checked;
-
-/// Numbers that are the same on every architecture, and newer than some C libraries.
-const SYS_FCHMODAT2: i64 = 452;
-const SYS_OPEN_TREE_ATTR: i64 = 467;
 
 const DENIED: &[i64] = &[
     // Namespaces and mounts.
@@ -84,10 +80,33 @@ const SOCKET_TYPE_MASK: u64 = 0xf;
 #[derive(Clone, Copy)]
 pub(super) struct Options {
     pub broker_connect: bool,
+    pub set_id_bits: SetIdBits,
     /// Set-group-id is allowed where the files stay the caller's own: shared folders rely on it.
     pub forbid_setgid_files: bool,
     /// The CPU limit is an affinity mask, which the guest could otherwise widen.
     pub pin_cpus: bool,
+}
+
+/// What becomes of a call that would make a file setuid or setgid. `nosuid` holds only inside: on
+/// the host, such a file in a shared folder would run with its owner's rights.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum SetIdBits {
+    Refused,
+    /// The supervisor sets them, on the image's files only.
+    Brokered,
+    /// No folder of the host is writable.
+    Allowed,
+}
+
+impl Options {
+    fn has_broker(self) -> bool {
+        self.broker_connect || self.set_id_bits == SetIdBits::Brokered
+    }
+
+    fn guarded_bits(self) -> impl Iterator<Item = u64> + Clone {
+        let count = if self.forbid_setgid_files { 2 } else { 1 };
+        [libc::S_ISUID, libc::S_ISGID].into_iter().take(count).map(u64::from)
+    }
 }
 
 /// An argument's position, a comparison and a value. All of a rule's tests must hold.
@@ -99,10 +118,10 @@ type Calls = BTreeMap<i64, Vec<Vec<Test>>>;
 pub(super) fn install(options: Options) -> io::Result<Option<OwnedFd>> {
     let program = compile(options).map_err(io::Error::other)?;
     let header = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr() as *mut _ };
-    // A signal must not restart a `connect` that the broker has begun.
+    // A signal must not restart a call that the broker has begun.
     let listen =
         libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-    let flags = if options.broker_connect { listen } else { 0 };
+    let flags = if options.has_broker() { listen } else { 0 };
     // SAFETY: the kernel copies the program, whose instructions have the layout that it expects.
     // With the listener flag it returns a new descriptor.
     unsafe {
@@ -112,7 +131,7 @@ pub(super) fn install(options: Options) -> io::Result<Option<OwnedFd>> {
             flags,
             &header,
         ))?;
-        Ok(options.broker_connect.then(|| OwnedFd::from_raw_fd(fd as i32)))
+        Ok(options.has_broker().then(|| OwnedFd::from_raw_fd(fd as i32)))
     }
 }
 
@@ -136,9 +155,14 @@ fn compile(options: Options) -> Result<BpfProgram, BackendError> {
     program.push(step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0));
     program
         .extend([when(libc::BPF_JGE, arch::FIRST_FOREIGN_SYSCALL), verdict(errno(libc::ENOSYS))]);
-    if options.broker_connect {
-        let connect = when(libc::BPF_JEQ, libc::SYS_connect as u32);
-        program.extend([connect, verdict(libc::SECCOMP_RET_USER_NOTIF)]);
+    if options.has_broker() {
+        // seccompiler cannot notify, so another action stands in and is replaced.
+        let mut brokered = filter(brokered(options), SeccompAction::Log)?;
+        brokered.pop();
+        let stand_in = verdict(libc::SECCOMP_RET_LOG);
+        let notify = verdict(libc::SECCOMP_RET_USER_NOTIF);
+        program
+            .extend(brokered.into_iter().map(|s| if s == stand_in { notify.clone() } else { s }));
     }
     program.push(verdict(libc::SECCOMP_RET_ALLOW));
     Ok(program)
@@ -155,26 +179,49 @@ fn denied(options: Options) -> Calls {
     }
     calls.insert(libc::SYS_ioctl, TERMINAL_INJECTION.map(|code| vec![(1, Eq, code as _)]).into());
 
-    // `nosuid` holds only inside: on the host, such a file would run with its owner's rights.
-    let bits = [libc::S_ISUID, libc::S_ISGID].map(u64::from);
-    let bits = &bits[..if options.forbid_setgid_files { 2 } else { 1 }];
-    let set_mode = [
-        (libc::SYS_fchmod, 1),
-        (libc::SYS_fchmodat, 2),
-        (SYS_FCHMODAT2, 2),
-        (libc::SYS_mknodat, 2),
-    ];
-    for &(call, mode) in set_mode.iter().chain(arch::EXTRA_MODE_SYSCALLS) {
-        calls.insert(call, bits.iter().map(|&bit| vec![has(mode, bit)]).collect());
+    if options.set_id_bits == SetIdBits::Refused {
+        calls.extend(changing_set_id_bits(options));
     }
+    if options.set_id_bits != SetIdBits::Allowed {
+        calls.extend(creating_with_set_id_bits(options));
+    }
+    calls
+}
+
+fn brokered(options: Options) -> Calls {
+    let mut calls = Calls::from_iter(options.broker_connect.then_some((libc::SYS_connect, vec![])));
+    if options.set_id_bits == SetIdBits::Brokered {
+        calls.extend(changing_set_id_bits(options));
+    }
+    calls
+}
+
+fn changing_set_id_bits(options: Options) -> Calls {
+    let calls = [(libc::SYS_fchmod, 1), (libc::SYS_fchmodat, 2), (SYS_FCHMODAT2, 2)];
+    with_set_id_bits(options, calls.iter().chain(arch::EXTRA_CHMOD_SYSCALLS))
+}
+
+fn creating_with_set_id_bits(options: Options) -> Calls {
+    let mut calls = with_set_id_bits(
+        options,
+        [(libc::SYS_mknodat, 2)].iter().chain(arch::EXTRA_CREATE_SYSCALLS),
+    );
     for &(call, flags) in [(libc::SYS_openat, 2)].iter().chain(arch::EXTRA_OPEN_SYSCALLS) {
         let creating = [libc::O_CREAT, libc::O_TMPFILE & !libc::O_DIRECTORY];
         let rules = creating.into_iter().flat_map(|flag| {
-            bits.iter().map(move |&bit| vec![has(flags, flag as u64), has(flags + 1, bit)])
+            options
+                .guarded_bits()
+                .map(move |bit| vec![has(flags, flag as u64), has(flags + 1, bit)])
         });
         calls.insert(call, rules.collect());
     }
     calls
+}
+
+/// Each call comes with the position of its mode.
+fn with_set_id_bits<'a>(options: Options, calls: impl Iterator<Item = &'a (i64, u8)>) -> Calls {
+    let rules = |mode| options.guarded_bits().map(|bit| vec![has(mode, bit)]).collect();
+    calls.map(|&(call, mode)| (call, rules(mode))).collect()
 }
 
 /// Some families, such as vsock, ignore network namespaces, and others load kernel modules.

@@ -5,18 +5,19 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::fs::{Mode, OFlags};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitIdStatus};
 use rustix::thread::{self, CapabilitySet};
 
 use crate::error::checked;
 use crate::limits::Cgroups;
 
 pub(super) const GATE_NAME: &CStr = c"stockade-init";
+pub(super) const FILE_WORKER_NAME: &CStr = c"stockade-files";
 pub(super) const GATE_CHANNEL_FD: RawFd = 3;
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
 
-/// What the gate needs over its own namespaces.
-const GATE_CAPABILITIES: [CapabilitySet; 7] = [
+/// What the gate needs over its own namespaces, and an overlay or a file worker over its files.
+const GATE_CAPABILITIES: [CapabilitySet; 13] = [
     CapabilitySet::SYS_ADMIN,
     CapabilitySet::NET_ADMIN,
     CapabilitySet::NET_BIND_SERVICE,
@@ -24,6 +25,12 @@ const GATE_CAPABILITIES: [CapabilitySet; 7] = [
     CapabilitySet::SETGID,
     CapabilitySet::SETFCAP,
     CapabilitySet::DAC_OVERRIDE,
+    CapabilitySet::CHOWN,
+    CapabilitySet::FOWNER,
+    CapabilitySet::FSETID,
+    CapabilitySet::KILL,
+    CapabilitySet::SYS_CHROOT,
+    CapabilitySet::SYS_PTRACE,
 ];
 
 /// Dropping it kills the process and waits for it.
@@ -32,17 +39,29 @@ pub(super) struct Child {
     pidfd: OwnedFd,
 }
 
-/// Runs this program afresh as the gate. The exec leaves the supervisor's memory and environment,
-/// which hold keys, behind.
 pub(super) fn gate(channel: BorrowedFd<'_>, cgroups: &Cgroups) -> io::Result<Child> {
+    run_afresh(GATE_NAME, libc::CLONE_NEWNET | libc::CLONE_NEWNS, channel, Some(cgroups))
+}
+
+pub(super) fn file_worker(channel: BorrowedFd<'_>) -> io::Result<Child> {
+    run_afresh(FILE_WORKER_NAME, 0, channel, None)
+}
+
+/// Runs this program as PID 1 of new user and PID namespaces. The exec leaves the supervisor's
+/// memory and environment, which hold keys, behind.
+fn run_afresh(
+    name: &CStr,
+    more_namespaces: i32,
+    channel: BorrowedFd<'_>,
+    cgroups: Option<&Cgroups>,
+) -> io::Result<Child> {
     let null = rustix::fs::open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
-    let namespaces =
-        libc::CLONE_NEWUSER | libc::CLONE_NEWNET | libc::CLONE_NEWNS | libc::CLONE_NEWPID;
+    let namespaces = libc::CLONE_NEWUSER | libc::CLONE_NEWPID | more_namespaces;
     let become_gate = || -> io::Result<()> {
-        cgroups.join_legacy()?;
+        cgroups.map(Cgroups::join_legacy).transpose()?;
         rustix::process::setsid()?;
         keep_capabilities_across_exec()?;
-        let arguments = [GATE_NAME.as_ptr(), std::ptr::null()];
+        let arguments = [name.as_ptr(), std::ptr::null()];
         let environment = [std::ptr::null()];
         // SAFETY: this process is about to be replaced, so no owner of a descriptor runs again.
         // Both arrays end in a null pointer.
@@ -58,7 +77,7 @@ pub(super) fn gate(channel: BorrowedFd<'_>, cgroups: &Cgroups) -> io::Result<Chi
         Ok(())
     };
     // SAFETY: the closure makes only system calls.
-    unsafe { clone(namespaces, cgroups.unified_folder(), || drop(become_gate())) }
+    unsafe { clone(namespaces, cgroups.and_then(Cgroups::unified_folder), || drop(become_gate())) }
 }
 
 /// A process that only holds a new user namespace, so that it can be mapped and opened.
@@ -70,6 +89,21 @@ pub(super) fn user_namespace_holder() -> io::Result<Child> {
     };
     // SAFETY: the closure makes only system calls.
     unsafe { clone(libc::CLONE_NEWUSER, None, wait_to_be_killed) }
+}
+
+/// Runs `work` in a copy of this process, which may change its namespaces, and waits for it.
+///
+/// # Safety
+/// As for [`clone`].
+pub(super) unsafe fn in_copy(work: impl FnOnce() -> rustix::io::Result<()>) -> io::Result<()> {
+    // SAFETY: the caller vouches for `work`, and `_exit` runs none of the parent's exit handlers.
+    let child = unsafe {
+        clone(0, None, || libc::_exit(work().map_or_else(|error| error.raw_os_error(), |()| 0)))
+    }?;
+    match child.wait()?.and_then(|status| status.exit_status()) {
+        Some(0) => Ok(()),
+        code => Err(io::Error::from_raw_os_error(code.unwrap_or(libc::EIO))),
+    }
 }
 
 /// The new user namespace has no uid map yet, so an exec would otherwise drop them.
@@ -133,9 +167,13 @@ impl Child {
     pub fn end(&self) {
         self.kill();
         // It fails only when the process has already been waited for.
-        let _ = rustix::io::retry_on_intr(|| {
+        let _ = self.wait();
+    }
+
+    fn wait(&self) -> rustix::io::Result<Option<WaitIdStatus>> {
+        rustix::io::retry_on_intr(|| {
             rustix::process::waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED)
-        });
+        })
     }
 }
 

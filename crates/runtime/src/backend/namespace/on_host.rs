@@ -1,0 +1,109 @@
+//! A namespace sandbox on the host's own system folders.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use stockade_policy::GuestUser;
+use stockade_sandbox::host_image::HostImage;
+use stockade_sandbox::namespace::{self, Content, Entry, Guest, Plan, Root, Sandbox};
+
+use super::{Files, Running};
+use crate::RuntimeError;
+use crate::backend::{Blueprint, Built, Starting};
+
+pub(super) struct OnHost(pub namespace::Starting);
+
+pub(super) struct HostFiles {
+    pub installs: Vec<PathBuf>,
+    /// The folders that a snapshot keeps, each with the name of its file there.
+    own: Vec<(&'static str, PathBuf)>,
+}
+
+impl Starting for OnHost {
+    fn name(&self) -> &'static str {
+        super::NAME
+    }
+
+    fn finish(self: Box<Self>, blueprint: Blueprint<'_>) -> Result<Built, RuntimeError> {
+        let settings = &blueprint.policy.sandbox;
+        let (guest, user_name) = guest_user(settings.user);
+        let wall = blueprint.wall_plan();
+        let tools = settings.tools.iter().map(OsStr::new);
+        let programs: Vec<&OsStr> = blueprint.program.into_iter().chain(tools).collect();
+        let mut layout = HostImage {
+            home: blueprint.user_home,
+            shares: blueprint.shares()?,
+            programs: &programs,
+            hostname: blueprint.name,
+            guest,
+            user_name: &user_name,
+            resolver: wall.gate_address(),
+            shares_root: self.0.identity().shares_root(),
+        }
+        .layout(blueprint.trust.clone())?;
+        if let Some(tool) = settings.tools.iter().find(|tool| layout.missing.contains(&tool.into()))
+        {
+            return Err(RuntimeError::refused(
+                format!("the tool {tool:?} is not a program on this machine's PATH"),
+                "Correct --tool or `sandbox.tools`, or give the program's path.",
+            ));
+        }
+        let own = own_folders(&layout.entries, blueprint.user_home);
+        if let Some(saved) = blueprint.saved {
+            refill(&mut layout.entries, &own, saved);
+        }
+
+        let (hostname, warnings) = (blueprint.name.into(), super::identity_warnings(&self.0));
+        let plan = Plan { hostname, guest, wall, root: Root::Kernel, entries: layout.entries };
+        let (sandbox, wall) = self.0.finish(plan, &blueprint.policy.network.address_rules())?;
+        let files = Files::Host(HostFiles { installs: layout.installs, own });
+        let backend = Box::new(Running { sandbox, files });
+        Ok(Built { backend, wall, variables: layout.variables, warnings })
+    }
+}
+
+impl HostFiles {
+    pub fn save(&self, sandbox: &Sandbox, saved: &Path) -> Result<(), RuntimeError> {
+        self.own.iter().try_for_each(|(name, folder)| {
+            let out = File::create(saved.join(name)).map_err(RuntimeError::io("save the files"))?;
+            Ok(sandbox.pack_scratch(folder, &out)?)
+        })
+    }
+}
+
+/// The home and the temporary folders, less any that a folder of the host covers.
+fn own_folders(entries: &[Entry], home: &Path) -> Vec<(&'static str, PathBuf)> {
+    let is_own = |folder: &Path| {
+        let top = entries.iter().rfind(|entry| entry.target == folder);
+        top.is_some_and(|entry| matches!(entry.content, Content::Scratch { .. }))
+    };
+    let all =
+        [("home.tar", home), ("tmp.tar", "/tmp".as_ref()), ("var-tmp.tar", "/var/tmp".as_ref())];
+    let own = all.into_iter().filter(|(_, folder)| is_own(folder));
+    own.map(|(name, folder)| (name, folder.into())).collect()
+}
+
+/// Each folder is filled before anything is mounted in it.
+fn refill(entries: &mut Vec<Entry>, own: &[(&str, PathBuf)], saved: &Path) {
+    for (name, folder) in own {
+        let (tar, place) = (saved.join(name), entries.iter().rposition(|e| e.target == *folder));
+        if let Some(place) = place.filter(|_| tar.exists()) {
+            entries.insert(place + 1, Entry::new(folder, Content::Unpacked(tar)));
+        }
+    }
+}
+
+fn guest_user(user: GuestUser) -> (Guest, String) {
+    let is_plain = |name: &String| {
+        !["", "root"].contains(&name.as_str())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    };
+    match user {
+        GuestUser::Root => (Guest::ROOT, "root".into()),
+        GuestUser::User => (
+            Guest::ordinary(),
+            std::env::var("USER").ok().filter(is_plain).unwrap_or("agent".into()),
+        ),
+    }
+}

@@ -1,0 +1,81 @@
+//! A process that works on one folder as its root, with all the ids that may own files in it.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+
+use super::identity::HostIdentity;
+use super::owners::Owners;
+use super::packing::{self, Additions};
+use super::{gate, spawn};
+use crate::channel::{Channel, next_fd};
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Task {
+    /// Each of these comes with the tar.
+    Unpack(Owners),
+    Pack(Owners, Additions),
+    Empty,
+}
+
+/// Removes a folder, even one that holds files of subordinate ids or closed folders.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    fs::remove_dir_all(path).or_else(|cause| {
+        if cause.kind() != io::ErrorKind::PermissionDenied {
+            return Err(cause);
+        }
+        let parent = super::open_path(path)?;
+        Task::Empty.run(&HostIdentity::of_stored_images(), parent.as_fd(), None)?;
+        fs::remove_dir(path)
+    })
+}
+
+impl Task {
+    pub fn run(
+        &self,
+        identity: &HostIdentity,
+        folder: BorrowedFd<'_>,
+        tar: Option<&File>,
+    ) -> io::Result<()> {
+        let (channel, far) = Channel::pair()?;
+        let worker = spawn::file_worker(far.as_fd())?;
+        drop(far);
+        channel.receive::<()>()?;
+        identity.map_into(worker.pid()).map_err(|error| io::Error::other(error.message))?;
+        let fds: Vec<_> = [folder].into_iter().chain(tar.map(AsFd::as_fd)).collect();
+        channel.send_with(&(self, identity.has_own_range()), &fds)?;
+        channel.receive::<Result<(), String>>()?.map_err(io::Error::other)
+    }
+}
+
+/// The worker's side.
+pub(super) fn serve(channel: &Channel) -> io::Result<()> {
+    channel.send(&())?;
+    let ((task, own_range), fds) = channel.receive_with::<(Task, bool)>()?;
+    let fds = &mut fds.into_iter();
+    let work = || {
+        rustix::process::fchdir(next_fd(fds)?)?;
+        rustix::process::chroot(".")?;
+        if own_range {
+            gate::leave_host_root()?;
+        }
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        match task {
+            Task::Unpack(owners) => {
+                packing::unpack(next_fd(fds)?.into(), Path::new("/"), owners)?;
+                // A copy that lost files to a power cut would otherwise pass for whole.
+                Ok(rustix::fs::syncfs(File::open("/")?)?)
+            }
+            Task::Pack(owners, left_out) => packing::pack(next_fd(fds)?.into(), owners, &left_out),
+            Task::Empty => fs::read_dir("/")?.try_for_each(|entry| {
+                let path = entry?.path();
+                fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path))
+            }),
+        }
+    };
+    channel.send(&work().map_err(|cause: io::Error| cause.to_string()))
+}

@@ -1,0 +1,135 @@
+//! An image as a sandbox's root: a shared, unpacked copy under a layer of the sandbox's own.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{DirBuilderExt, chown};
+use std::path::{Path, PathBuf};
+
+use super::file_worker::{Task, remove_tree};
+use super::identity::HostIdentity;
+use super::owners::Owners;
+use super::packing::{Additions, sha256};
+use super::plan::{Overlay, Plan, Root};
+use super::{Guest, Sandbox, open_path};
+use crate::error::{Result, Step};
+use crate::generated::OWN_FOLDER;
+use crate::image::{Furnishing, Image};
+
+/// Inside a layer's folder.
+pub(super) const CHANGES_FOLDER: &str = "changes";
+
+/// Drop it after the sandbox. That removes the layer.
+pub struct ImageRoot {
+    image: Image,
+    unpacked: PathBuf,
+    layer: PathBuf,
+    owners: Owners,
+    additions: Additions,
+    /// It tells a layer in use from one that a killed supervisor left.
+    _lock: File,
+}
+
+impl ImageRoot {
+    /// Unpacks the image if this is its first use. `layers` holds every sandbox's layer.
+    pub fn prepare(
+        image: Image,
+        layers: &Path,
+        identity: &HostIdentity,
+        guest: Guest,
+    ) -> Result<Self> {
+        let owners = identity.owners(guest);
+        let unpacked = unpacked(&image, owners)
+            .step(format_args!("unpack image {}", image.short_id()))
+            .map_err(|error| {
+                error.with_remedy("Check the free space in Stockade's state folder.")
+            })?;
+        let (layer, _lock) = new_layer(layers, identity)
+            .step(format_args!("make a folder in {}", layers.display()))?;
+        Ok(Self { image, unpacked, layer, owners, additions: Additions::default(), _lock })
+    }
+
+    pub fn image(&self) -> &Image {
+        &self.image
+    }
+
+    /// Makes this the plan's root.
+    pub fn install(&mut self, plan: &mut Plan, furnishing: Furnishing) {
+        let name_of = |path: &Path| path.file_name().unwrap_or_default().to_owned();
+        let files = furnishing.files().into_iter();
+        let own = [OWN_FOLDER, "/dev", "/proc", "/sys"].map(PathBuf::from);
+        self.additions = Additions {
+            files: files.map(|file| (name_of(&file.path), sha256(&file.bytes))).collect(),
+            mount_points: plan
+                .entries
+                .iter()
+                .map(|entry| entry.target.clone())
+                .chain(own)
+                .collect(),
+        };
+        let (unpacked, layer) = (self.unpacked.clone(), self.layer.clone());
+        plan.root =
+            Root::Image(Box::new(Overlay { unpacked, layer, owners: self.owners, furnishing }));
+    }
+
+    /// Writes what the guest changed, as an OCI layer. Nothing may be running in it.
+    pub fn pack(&self, sandbox: &Sandbox, out: &File) -> Result<()> {
+        let task = Task::Pack(self.owners, self.additions.clone());
+        open_path(&self.layer.join(CHANGES_FOLDER))
+            .and_then(|changes| task.run(&sandbox.identity, changes.as_fd(), Some(out)))
+            .step("save the sandbox's files")
+    }
+}
+
+impl Drop for ImageRoot {
+    fn drop(&mut self) {
+        // If this fails, the next start sweeps it.
+        let _ = remove_tree(&self.layer);
+    }
+}
+
+fn unpacked(image: &Image, owners: Owners) -> io::Result<PathBuf> {
+    let keeper = HostIdentity::of_stored_images();
+    let name = format!("root-v1-{}-{}", keeper.label(), owners.label());
+    let folder = image.cache_folder().canonicalize()?.join(name);
+    if folder.exists() {
+        return Ok(folder);
+    }
+    // One at a time, so a partial copy is always a killed process's.
+    let turn = File::open(image.cache_folder())?;
+    turn.lock()?;
+    if !folder.exists() {
+        let partial = folder.with_extension("partial");
+        let _ = remove_tree(&partial);
+        make_folder(&partial, &keeper)?;
+        let tar = File::open(image.archive())?;
+        Task::Unpack(owners).run(&keeper, open_path(&partial)?.as_fd(), Some(&tar))?;
+        fs::rename(partial, &folder)?;
+    }
+    Ok(folder)
+}
+
+fn new_layer(layers: &Path, identity: &HostIdentity) -> io::Result<(PathBuf, File)> {
+    DirBuilder::new().recursive(true).mode(0o700).create(layers)?;
+    let lock = |path: &Path| File::open(path).ok().filter(|folder| folder.try_lock().is_ok());
+    // It keeps another start from finding the new folder before it is locked.
+    let turn = File::open(layers)?;
+    turn.lock()?;
+    let paths = fs::read_dir(layers)?.flatten().map(|entry| entry.path());
+    let abandoned: Vec<_> = paths.filter_map(|path| Some((lock(&path)?, path))).collect();
+    let layer = tempfile::tempdir_in(layers.canonicalize()?)?.keep();
+    let held = lock(&layer).ok_or(io::ErrorKind::WouldBlock)?;
+    drop(turn);
+    for (_lock, path) in abandoned {
+        let _ = remove_tree(&path);
+    }
+    make_folder(&layer, identity)?;
+    Ok((layer, held))
+}
+
+fn make_folder(path: &Path, owner: &HostIdentity) -> io::Result<()> {
+    fs::create_dir_all(path)?;
+    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+    let (uid, gid) = owner.ids();
+    chown(path, Some(uid), Some(gid))
+}
