@@ -131,7 +131,7 @@ def test_a_brokered_value_is_not_let_in_by_mistake(stockade, leak):
 
 def test_the_callers_streams_cannot_be_reopened(stockade):
     """Outside, a command can write to the pipe that a shell is reading its script from."""
-    attempt = "sh -c 'echo echo planted > /proc/self/fd/0'"
+    attempt = "sh -c 'exec 3<&0; echo echo planted | dd of=/proc/self/fd/3 oflag=nonblock'"
 
     def shell_output(launcher):
         feed = "printf '%s\\n' \"$0\" 'echo last' | bash"

@@ -17,7 +17,9 @@ def listed(stockade, *flags):
 
 def descendants(pid):
     found = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True).stdout.split()
-    return [int(child) for child in found] + [deep for child in found for deep in descendants(child)]
+    return [int(child) for child in found] + [
+        deep for child in found for deep in descendants(child)
+    ]
 
 
 def is_alive(pid):
@@ -84,7 +86,9 @@ def test_exec_has_a_terminal_of_its_own(stockade):
 def test_pause_stops_work_and_traffic_until_resume(stockade, internet):
     origin, clock = internet.origin("site.test"), internet.origin("clock.test")
     loop = "while :; do curl -sSf http://{}/ > /dev/null || echo failed; done"
-    running = stockade.start("--name=box", "--allow=site.test", "sh", "-c", loop.format("site.test"))
+    running = stockade.start(
+        "--name=box", "--allow=site.test", "sh", "-c", loop.format("site.test")
+    )
     wait_until(lambda: origin.requests, "a first request")
 
     def let_time_pass():

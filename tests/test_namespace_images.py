@@ -63,7 +63,7 @@ def test_root_by_sudo_is_still_behind_every_fence(stockade):
         "mount -t tmpfs none /mnt",
         "unshare --user true",
         "mknod /tmp/disk b 254 0",
-        "chroot / true",
+        "python3 -c 'import os; os.chroot(b\"/\")'",
         "cat /proc/1/mem /proc/1/environ",
     ]:
         shell.do(f"sudo {attempt}").failed()
@@ -106,6 +106,8 @@ def test_a_link_in_an_image_cannot_uncover_the_state(stockade):
 
     assert refused.status == 125
     assert "own state" in refused.stderr
-    listing = stockade.sh("ls /mnt/all/state /mnt/all/home", IMAGE, f"--mount={stockade.folder}:/mnt/all")
+    listing = stockade.sh(
+        "ls /mnt/all/state /mnt/all/home", IMAGE, f"--mount={stockade.folder}:/mnt/all"
+    )
     assert listing.ok().stdout.split() == ["/mnt/all/home:", "project", "/mnt/all/state:"]
     assert stockade.sh("true", "--image=odd").status == 127

@@ -89,14 +89,16 @@ def test_a_suspended_sandbox_can_be_killed(stockade):
 def test_a_shell_inside_has_job_control(stockade):
     terminal = stockade.terminal("--env=PS1=guest> ", "--", "bash", "--norc", "-i")
     terminal.expect("guest> ")
-    terminal.send("sh -c 'echo $((6*7)); exec cat'\r")
+    terminal.send("sh -c 'echo $((6*7)); read line; echo got $line'\r")
     terminal.expect("42")
 
     terminal.send(CTRL_Z)
     terminal.expect("Stopped")
+    terminal.expect("guest> ")
     terminal.send("fg\r")
-    terminal.expect("exec cat")
-    terminal.send(CTRL_D)
+    terminal.expect("read line")
+    terminal.send("more\r")
+    terminal.expect("got more")
     terminal.expect("guest> ")
 
     terminal.send("exit 5\r")
@@ -132,11 +134,11 @@ print("terminals", *sorted(os.listdir("/dev/pts")))
     terminal.expect("host> ")
     terminal.send("echo $((5*5))\n")
     terminal.expect("25")
-    assert "\n42" not in terminal.screen.text
+    assert "42\r\n" not in terminal.screen.text
 
     # Outside, the same program gets through, unless this kernel forbids it to everyone.
     terminal.send("python typist.py\n")
-    terminal.expect("\n42|refused 5")
+    terminal.expect("42\r\n|refused 5")
 
 
 def test_in_a_pipeline_the_terminal_is_left_alone_until_it_is_needed(stockade):

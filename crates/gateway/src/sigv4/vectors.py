@@ -46,7 +46,9 @@ def vector(case, token):
         "target": case[3],
         "guest_headers": signed(case, decoy, datetime.datetime(2020, 1, 1)).items(),
         "token": token,
-        "expected": signed(case, real, datetime.datetime(2023, 11, 14, 22, 13, 20))["Authorization"],
+        "expected": signed(case, real, datetime.datetime(2023, 11, 14, 22, 13, 20))[
+            "Authorization"
+        ],
     }
 
 
