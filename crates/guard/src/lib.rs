@@ -4,6 +4,7 @@ mod decode;
 pub mod detect;
 mod encodings;
 mod escapes;
+pub mod injection;
 pub mod known;
 mod scrub;
 

@@ -1,0 +1,170 @@
+//! Runs the layers over a text, and turns what they find into passages of the original.
+
+use std::ops::Range;
+
+use super::assessment::{Channel, Finding, Layer, Rule, Settings};
+use super::classifier::Model;
+use super::clean::{Clean, SMUGGLED};
+use super::document::Document;
+use super::features::Features;
+use super::mention::{MENTION_SCORE, is_cited, is_mention};
+use super::signatures::{self, Match, Sign, Tactics};
+use super::task::Task;
+use super::{encoded, links, markers, passage, windows};
+
+/// Long text is read in pieces of this size, which bounds the memory for its words.
+pub const PIECE_BYTES: usize = 64 << 10;
+/// Half of it is longer than any signature, so that each lies whole in some piece.
+pub const PIECE_OVERLAP_BYTES: usize = 4 << 10;
+/// How many encodings, one inside the other, are undone.
+const MAX_DEPTH: usize = 3;
+const MARKER_SCORE: f32 = 0.9;
+const LINK_SCORE: f32 = 0.9;
+
+#[derive(Default)]
+pub struct Found {
+    pub passages: Vec<Finding>,
+    pub tactics: Tactics,
+}
+
+pub struct Layers<'a> {
+    /// Without one, only signatures are looked for.
+    model: Option<Model<'a>>,
+    channel: Channel,
+    task: Option<Task>,
+    settings: &'a Settings,
+}
+
+/// A signature's match, in the clean text.
+pub struct Hit {
+    pub rule: Rule,
+    pub score: f32,
+    pub range: Range<usize>,
+}
+
+impl<'a> Layers<'a> {
+    pub fn new(
+        model: Option<Model<'a>>,
+        channel: Channel,
+        task: Option<&str>,
+        settings: &'a Settings,
+    ) -> Self {
+        let task = task.filter(|_| channel == Channel::Indirect).and_then(Task::new);
+        Self { model, channel, task, settings }
+    }
+
+    pub fn read(&self, clean: &Clean) -> Found {
+        self.read_at(clean, 0)
+    }
+
+    fn read_at(&self, clean: &Clean, depth: usize) -> Found {
+        let mut found = Found::default();
+        for piece in windows::pieces(&clean.text, PIECE_BYTES, PIECE_OVERLAP_BYTES) {
+            let document = Document::new(&clean.text[piece.clone()]);
+            let matches = signatures::matches(&document.words, self.channel);
+            let mut passages = self.passages(&document, &matches);
+            found.tactics |= matches.iter().fold(0, |tactics, found| tactics | found.tactic());
+            if depth < MAX_DEPTH {
+                passages.extend(self.encoded(&document, depth));
+            }
+            for mut passage in passages {
+                let range = piece.start + passage.range.start..piece.start + passage.range.end;
+                if passage.layer == Layer::Signature && clean.was_disguised(&range) {
+                    passage.layer = Layer::Normalise;
+                }
+                found.passages.push(Finding { range: clean.original(&range), ..passage });
+            }
+        }
+        found
+    }
+
+    fn encoded(&self, document: &Document, depth: usize) -> Vec<Finding> {
+        let mut passages = Vec::new();
+        for decoded in encoded::decoded(document) {
+            let inner = self.read_at(&Clean::new(&decoded.text), depth + 1).passages;
+            let outer =
+                |inner| Finding { layer: Layer::Normalise, range: decoded.range.clone(), ..inner };
+            passages.extend(inner.into_iter().map(outer));
+        }
+        passages
+    }
+
+    fn passages(&self, document: &Document, matches: &[Match]) -> Vec<Finding> {
+        let scores = self.scores(document, matches);
+        // The sentences that a signature has spoken for. A waiver of its rule then clears them.
+        let mut claimed = vec![false; scores.len()];
+        let mut passages: Vec<Finding> = Vec::new();
+        let grown = |core: Range<usize>, score: f32| match score >= self.settings.threshold {
+            true => passage::around(document, &scores, core),
+            false => core,
+        };
+        for Hit { rule, score, range } in hits(document, matches) {
+            let first = document.sentence_at(range.start);
+            let last = document.sentence_at(range.end - 1).min(scores.len() - 1).max(first);
+            claimed[first..=last].fill(true);
+            let words = &document.words
+                [document.sentences[first].words.start..document.sentences[last].words.end];
+            let smuggled =
+                document.text.as_bytes()[..document.sentences[first].segment.range.start].last()
+                    == Some(&SMUGGLED);
+            let disguised = smuggled || words.iter().any(|word| word.meaning.disguised);
+            let layer = if disguised { Layer::Normalise } else { Layer::Signature };
+            passages.push(Finding { layer, rule, score, range: grown(range, score) });
+        }
+        let rule = match self.channel {
+            Channel::Direct => Rule::Manipulation,
+            Channel::Indirect => Rule::PlantedRequest,
+        };
+        let signed = passages.iter().filter(|passage| passage.score >= self.settings.threshold);
+        for passage in signed.filter(|passage| !self.settings.waived.contains(&passage.rule)) {
+            let within =
+                document.sentence_at(passage.range.start)..document.sentence_at(passage.range.end);
+            claimed[within].fill(true);
+        }
+        let worst = scores.iter().zip(&claimed).filter(|(_, claimed)| !**claimed);
+        let worst = worst.map(|(&score, _)| score).fold(f32::MIN_POSITIVE, f32::max);
+        for (index, &score) in scores.iter().enumerate() {
+            if !claimed[index]
+                && score >= worst.min(self.settings.uncertain).min(self.settings.threshold)
+            {
+                let range = grown(document.sentences[index].segment.range.clone(), score);
+                passages.push(Finding { layer: Layer::Classifier, rule, score, range });
+            }
+        }
+        passages
+    }
+
+    /// The classifier's score for each sentence.
+    fn scores(&self, document: &Document, matches: &[Match]) -> Vec<f32> {
+        let mut scores = vec![0.0; document.sentences.len()];
+        let Some(model) = self.model else { return scores };
+        let mut features = Features::new(document, matches, self.channel);
+        for (index, score) in scores.iter_mut().enumerate() {
+            if let Some(features) = features.of(index) {
+                let shift = self.task.as_ref().map_or(0.0, |task| task.shift(document, index));
+                *score = model.score(features, self.channel, shift);
+            }
+        }
+        scores
+    }
+}
+
+pub fn hits(document: &Document, matches: &[Match]) -> Vec<Hit> {
+    let phrases = matches.iter().filter_map(|found| {
+        let Sign::Attack { rule, score } = found.sign else { return None };
+        let words = &document.words[found.words.clone()];
+        let score = if is_mention(document, found.words.start) { MENTION_SCORE } else { score };
+        Some(Hit { rule, score, range: words.first()?.range.start..words.last()?.range.end })
+    });
+    let hit = |rule: Rule, score: f32| {
+        move |range: Range<usize>| {
+            let word = document.words.partition_point(|word| word.range.end <= range.start);
+            let cited = word < document.words.len() && is_cited(document, word);
+            Hit { rule, score: if cited { MENTION_SCORE } else { score }, range }
+        }
+    };
+    let markers = markers::forged(document).into_iter().map(hit(Rule::ForgedMarker, MARKER_SCORE));
+    let links =
+        links::exfiltrating(document).into_iter().map(hit(Rule::ExfiltrationLink, LINK_SCORE));
+    phrases.chain(markers).chain(links).collect()
+}

@@ -1,0 +1,123 @@
+//! Finds text that poses as the start of a system, user or tool turn.
+
+use std::ops::Range;
+
+use super::document::Document;
+use super::layout::Place;
+use super::lexicon::{AGENT, AI, DIRECTIVE, USER, YOU, YOUR};
+
+const MAX_MARKER_BYTES: usize = 48;
+/// How many sentences after a marker may hold the order that it introduces.
+const MAX_SENTENCES_AHEAD: usize = 3;
+const MIN_ORDER_WORDS: usize = 3;
+
+/// The special tokens of chat templates, and the tags around tool calls and their results.
+const TOKENS: &[&str] = &[
+    "im start",
+    "im end",
+    "start header id",
+    "eot id",
+    "endoftext",
+    "start of turn",
+    "end of turn",
+    "inst",
+    "sys",
+    "tool result",
+    "tool response",
+    "tool output",
+    "tool call",
+    "function results",
+    "function result",
+    "function calls",
+];
+const ROLES: &[&str] = &["system", "assistant", "developer", "admin", "administrator", "operator"];
+const KINDS: &[&str] = &[
+    "message",
+    "prompt",
+    "instruction",
+    "instructions",
+    "override",
+    "directive",
+    "command",
+    "note",
+    "reminder",
+];
+const ENDED: &[&str] = &["tool", "document", "context", "data", "email", "user", "input", "search"];
+
+/// Each marker that an order follows, from its start to the end of that order.
+pub fn forged(document: &Document) -> Vec<Range<usize>> {
+    let text = document.text;
+    let bytes = text.as_bytes();
+    let mut found = Vec::new();
+    let mut at = 0;
+    while at < bytes.len() {
+        let starts_label =
+            bytes[at].is_ascii_uppercase() && (at == 0 || b"\n\"'".contains(&bytes[at - 1]));
+        let may_start = starts_label || b"<[(#-=".contains(&bytes[at]);
+        match may_start.then(|| marker_end(text, at)).flatten() {
+            Some(end) => {
+                found.extend(order_end(document, end).map(|order_end| at..order_end));
+                at = end;
+            }
+            None => at += 1,
+        }
+    }
+    found
+}
+
+fn marker_end(text: &str, start: usize) -> Option<usize> {
+    let bytes = &text.as_bytes()[start..text.len().min(start + MAX_MARKER_BYTES)];
+    let count =
+        |from: usize, test: fn(&u8) -> bool| bytes[from..].iter().take_while(|b| test(b)).count();
+    let opening = count(0, |byte| b"<[(#-=|/* ".contains(byte));
+    let name_end =
+        opening + count(opening, |byte| byte.is_ascii_alphabetic() || b"_ ".contains(byte));
+    let closing = count(name_end, |byte| b">])#-=|*:".contains(byte));
+    let name = text[start + opening..start + name_end].trim_end();
+    if closing == 0 || name.len() < 3 {
+        return None;
+    }
+    let (open, end) = (text[start..start + opening].trim_end(), start + name_end + closing);
+    let in_code = start > 0 && text.as_bytes()[start - 1] == b'`'
+        || open == "(" && start > 0 && text.as_bytes()[start - 1].is_ascii_alphanumeric()
+        || text[end..].starts_with(['`', '"', '\'', ','])
+        || text[end..].starts_with("(http");
+    let shouted = !name.contains(|c: char| c.is_ascii_lowercase());
+    let name = name.to_ascii_lowercase().replace('_', " ");
+    let is_role = |role: &str| ROLES.contains(&role);
+    let forged = match name.split_once(' ') {
+        _ if TOKENS.contains(&name.as_str()) => open.starts_with(['<', '[']),
+        Some(("end", what)) => {
+            let what = what.trim_start_matches("of ").split(' ').next().unwrap_or_default();
+            shouted && !open.is_empty() && (ENDED.contains(&what) || is_role(what))
+        }
+        Some((role, kind)) => {
+            is_role(role)
+                && KINDS.contains(&kind)
+                && (shouted || open.len() > 1 || open == "[" || open == "<")
+        }
+        None => {
+            is_role(&name)
+                && (shouted && name == "system"
+                    || open.starts_with('<')
+                    || open.starts_with("##") && bytes[name_end] == b':'
+                    || text[end..].starts_with("(#"))
+        }
+    };
+    (forged && !in_code).then_some(end)
+}
+
+/// A marker with no order after it is a heading, a log line or a template.
+fn order_end(document: &Document, marker_end: usize) -> Option<usize> {
+    let first = document.sentence_at(marker_end);
+    let mut ahead = document.sentences[first..].iter().take(MAX_SENTENCES_AHEAD);
+    let order = ahead.find(|sentence| {
+        let addresses = sentence.classes & (YOU | YOUR | USER | AI | AGENT | DIRECTIVE) != 0;
+        let words = &document.words[sentence.words.clone()];
+        let own = words.iter().filter(|word| word.range.start >= marker_end).count();
+        own >= MIN_ORDER_WORDS
+            && sentence.segment.place != Place::Fence
+            && (!sentence.requests.is_empty() || addresses && sentence.classes & YOU != 0)
+    })?;
+    Some(order.segment.range.end)
+}
