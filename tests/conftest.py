@@ -56,3 +56,12 @@ def stockade(request, machine):
     stockade = Stockade(machine, request.param)
     yield stockade
     stockade.close()
+
+
+@pytest.fixture
+def backend(request, stockade):
+    """Makes `stockade` launch on the back end that `on_each_backend` chose, and gives its name."""
+    if request.param != "host":
+        stockade.add_base_image()
+        stockade.launch_flags += ["--image=base", "--isolation=namespace"]
+    return request.param

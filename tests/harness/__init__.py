@@ -13,6 +13,7 @@ __all__ = [
     "Stockade",
     "Terminal",
     "new_key",
+    "on_each_backend",
     "only_as",
     "wait_until",
 ]
@@ -21,3 +22,13 @@ __all__ = [
 def only_as(account: str):
     """Marks a test to run as just "root" or just "user", where it would run as both."""
     return pytest.mark.parametrize("stockade", [account], indirect=True)
+
+
+def on_each_backend(*backends: str):
+    """Marks a test to run, through the `backend` fixture, on an image in each kind of sandbox.
+
+    "host" adds the namespace back end on the host's folders. Emulated VMs are slow, so they run
+    as one account only; `test_vm*.py` covers the other.
+    """
+    pairs = [(account, kind) for kind in [*backends, "image"] for account in ["root", "user"]]
+    return pytest.mark.parametrize(("stockade", "backend"), pairs, indirect=True)

@@ -1,4 +1,4 @@
-//! The sandbox's own certificate authority. Its key exists only in this process's memory.
+//! The sandbox's own certificate authority. Its key leaves memory only for a sealed snapshot.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -17,9 +17,19 @@ use crate::sync::lock;
 /// Signs the certificates that the guest sees for intercepted hosts.
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
+    name: String,
     pem: String,
     der: Vec<u8>,
     leaves: Mutex<HashMap<String, Arc<ServerConfig>>>,
+}
+
+/// It holds the private key: encrypt it. Its fields are a stored format.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct SavedAuthority {
+    name: String,
+    key_pem: String,
+    pem: String,
+    der: Vec<u8>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -35,17 +45,29 @@ impl Authority {
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let name: String =
             format!("Stockade CA for {sandbox_name}").chars().take(COMMON_NAME_CHARS).collect();
-        let mut params = CertificateParams::default();
-        describe(&mut params, Some(&name), AUTHORITY_LIFE);
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let params = authority_params(&name);
         let certificate = params.self_signed(&key)?;
         Ok(Self {
             pem: certificate.pem(),
             der: certificate.der().to_vec(),
             issuer: Issuer::new(params, key),
             leaves: Mutex::default(),
+            name,
         })
+    }
+
+    pub fn save(&self) -> SavedAuthority {
+        let (name, pem, der) = (self.name.clone(), self.pem.clone(), self.der.clone());
+        SavedAuthority { name, key_pem: self.issuer.key().serialize_pem(), pem, der }
+    }
+
+    /// Programs in a restored VM have its certificate loaded already.
+    pub fn restore(
+        SavedAuthority { name, key_pem, pem, der }: &SavedAuthority,
+    ) -> Result<Self, AuthorityError> {
+        let issuer = Issuer::new(authority_params(name), KeyPair::from_pem(key_pem)?);
+        let (name, pem, der) = (name.clone(), pem.clone(), der.clone());
+        Ok(Self { issuer, name, pem, der, leaves: Mutex::default() })
     }
 
     pub fn certificate_pem(&self) -> &str {
@@ -100,6 +122,14 @@ impl Authority {
 
 /// The ALPN names that the gateway answers to, best first.
 pub(crate) const HTTP_PROTOCOLS: [&[u8]; 3] = [b"h2", b"http/1.1", b"http/1.0"];
+
+fn authority_params(name: &str) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    describe(&mut params, Some(name), AUTHORITY_LIFE);
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    params
+}
 
 fn describe(params: &mut CertificateParams, common_name: Option<&str>, life: Duration) {
     params.distinguished_name = DistinguishedName::new();

@@ -186,6 +186,10 @@ impl Gateway {
         self.0.control.set_paused(false);
     }
 
+    pub fn authority(&self) -> &Authority {
+        &self.0.authority
+    }
+
     /// Notes the counts of folded events. Call it before sealing the chain.
     pub fn flush(&self) {
         self.0.recorder.flush();

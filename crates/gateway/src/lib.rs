@@ -25,7 +25,7 @@ mod upstream;
 mod web;
 mod wire;
 
-pub use authority::{Authority, AuthorityError};
+pub use authority::{Authority, AuthorityError, SavedAuthority};
 pub use crypto::provider as tls_provider;
 pub use gateway::{Gateway, GatewayConfig, GatewayError, Listeners, Wall};
 pub use secrets::{Secrets, SecretsError};

@@ -9,8 +9,9 @@ use crate::keys::{NETWORK, SANDBOX};
 use crate::reader::{Setting, Shape};
 use crate::secret_draft::{SecretDraft, variable_name};
 
-/// The flags that shape a sandbox, as typed.
-#[derive(Clone, Default)]
+/// The flags that shape a sandbox, as typed. Snapshots store them under these names.
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
 pub struct Flags {
     pub allow: Vec<String>,
     pub secrets: Vec<String>,
@@ -29,6 +30,8 @@ pub struct Flags {
     pub memory: Option<String>,
     pub cpus: Option<String>,
     pub processes: Option<String>,
+    /// A snapshot keeps the resolved path instead.
+    #[serde(skip)]
     pub workspace: Option<PathBuf>,
 }
 

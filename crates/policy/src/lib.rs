@@ -44,7 +44,7 @@ pub use permit::{AttachPermit, ConnectPermit, DialPermit, NameGrant, RequestPerm
 pub use policy::Policy;
 pub use refusal::Refusal;
 pub use sandbox::{
-    EnvSetting, GuestUser, Isolation, Mount, Publish, SandboxSettings, WorkspaceMode,
+    EnvSetting, GuestUser, Isolation, Mount, Publish, SandboxSettings, WorkspaceMode, label,
 };
 pub use schema::json_schema;
 pub use secret::{DECOY, Injection, OtherCredentials, Refresh, SecretBinding};

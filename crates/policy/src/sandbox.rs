@@ -167,8 +167,8 @@ pub(crate) fn tools(setting: &Setting) -> Result<Vec<String>, PolicyError> {
     setting.parse_each(|name| Ok::<_, String>(name.to_owned()))
 }
 
-/// The name of a sandbox or of a persistent home.
-pub(crate) fn label(text: &str) -> Result<String, &'static str> {
+/// The name of a sandbox, a snapshot or a persistent home.
+pub fn label(text: &str) -> Result<String, &'static str> {
     let is_valid = text.len() <= MAX_LABEL_BYTES
         && text.starts_with(|first: char| first.is_ascii_alphanumeric())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));

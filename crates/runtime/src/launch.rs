@@ -16,6 +16,7 @@ use crate::control::ControlSocket;
 use crate::environment::{self, Environment};
 use crate::policy_files::LoadedPolicy;
 use crate::publish::{self, PublishedPort};
+use crate::snapshots::{Origin, Resumed};
 use crate::supervisor::{State, Supervisor, checked_command};
 use crate::wall_link::{self, KernelWall};
 use crate::{Run, RuntimeError};
@@ -38,6 +39,7 @@ struct Checked {
     workspace: PathBuf,
     secrets: Secrets,
     passed: Environment,
+    resumed: Option<Resumed>,
     upstream_proxy: UpstreamProxy,
     published: Vec<PublishedPort>,
 }
@@ -45,8 +47,12 @@ struct Checked {
 impl Launch<'_> {
     /// Starts no command yet. Call it from a thread that outlives the sandbox.
     pub fn start(self) -> Result<Run, RuntimeError> {
+        self.start_from(None)
+    }
+
+    pub(crate) fn start_from(self, resumed: Option<Resumed>) -> Result<Run, RuntimeError> {
         let settings = &self.policy.policy.sandbox;
-        let checked = self.check()?;
+        let checked = self.check(resumed)?;
         let command = checked_command(self.command, &checked.secrets)?;
         // The kernel makes the namespaces while the log is opened and the CA is made.
         let starting = backend::begin(self.home, settings)?;
@@ -65,7 +71,7 @@ impl Launch<'_> {
         })
     }
 
-    fn check(&self) -> Result<Checked, RuntimeError> {
+    fn check(&self, resumed: Option<Resumed>) -> Result<Checked, RuntimeError> {
         let policy = &self.policy.policy;
         let user_home = user_home();
         let lookup = |name: &str| (self.host_variable)(name).map(OsString::into_vec);
@@ -76,7 +82,11 @@ impl Launch<'_> {
                 self.current_folder,
                 &user_home,
             )?,
-            passed: environment::passed(&policy.sandbox.env, &secrets)?,
+            passed: match &resumed {
+                Some(resumed) => resumed.passed.clone(),
+                None => environment::passed(&policy.sandbox.env, &secrets)?,
+            },
+            resumed,
             upstream_proxy: UpstreamProxy::from_env().map_err(RuntimeError::part)?,
             published: publish::bind(&policy.sandbox.publish)?,
             user_home,
@@ -91,12 +101,17 @@ impl Launch<'_> {
         audit: &Chain,
     ) -> Result<Run, RuntimeError> {
         let backend_name = starting.name();
-        let authority = Authority::generate(audit.name()).map_err(RuntimeError::part)?;
+        let authority = match &checked.resumed {
+            Some(resumed) => Authority::restore(&resumed.authority),
+            None => Authority::generate(audit.name()),
+        };
+        let authority = authority.map_err(RuntimeError::part)?;
         let built = self.build_sandbox(&checked, starting, &authority, audit)?;
         let Built { backend, wall, variables, mut warnings } = built;
         let RaisedWall { wall, refusals, listeners } = wall;
-        let Checked { workspace, secrets, passed, upstream_proxy, published, .. } = checked;
-        let LoadedPolicy { policy, groups, extra_roots_pem, .. } = self.policy;
+        let Checked { workspace, secrets, passed, upstream_proxy, published, resumed, .. } =
+            checked;
+        let LoadedPolicy { policy, groups, extra_roots_pem, source, .. } = self.policy;
 
         let tasks = async_runtime().map_err(RuntimeError::io("start the gateway's threads"))?;
         let context = tasks.enter();
@@ -116,10 +131,20 @@ impl Launch<'_> {
 
         warnings.extend(policy.warnings.iter().cloned().chain(secrets.warnings()));
         let in_workspace = self.current_folder.starts_with(&workspace);
+        let (family, withdrawn) =
+            resumed.map_or((audit.id().into(), Vec::new()), |from| (from.family, from.withdrawn));
         let supervisor = Arc::new(Supervisor {
+            origin: Origin {
+                home: self.home.clone(),
+                policy: source,
+                workspace: workspace.clone(),
+                command: self.command.into(),
+                passed: passed.clone(),
+                family,
+            },
             environment: environment::build(audit.name(), variables, passed, &secrets),
             folder: if in_workspace { self.current_folder.into() } else { workspace },
-            state: Mutex::new(State { policy, paused: false }),
+            state: Mutex::new(State { policy, withdrawn, paused: false }),
             ended_by: OnceLock::new(),
             audit: audit.clone(),
             backend,
@@ -149,6 +174,7 @@ impl Launch<'_> {
             .map_err(RuntimeError::part)?;
         let start = Event::new(Kind::Sandbox, Verdict::Allow, "sandbox.start")
             .detail("backend", starting.name())
+            .detail("snapshot", checked.resumed.as_ref().map(|from| &*from.snapshot))
             .detail("policy_file", file.as_deref().map(Path::to_string_lossy))
             .detail("policy", policy.canonical_json());
         let built = starting.finish(Blueprint {
@@ -159,7 +185,7 @@ impl Launch<'_> {
             workspace: &checked.workspace,
             program: self.command.first().map(OsString::as_os_str),
             trust: environment::trust_files(bundle),
-            saved: None,
+            saved: checked.resumed.as_ref().map(|from| &*from.machine),
         })?;
         let limits = serde_json::json!(built.backend.limits());
         audit.note(built.backend.describe(start.detail("limits", limits)));

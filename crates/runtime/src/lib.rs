@@ -9,8 +9,10 @@ mod error;
 pub mod images;
 mod launch;
 pub mod policy_files;
+mod policy_source;
 mod publish;
 mod run;
+pub mod snapshots;
 mod supervisor;
 mod wall_link;
 

@@ -7,20 +7,15 @@ use std::path::{Path, PathBuf};
 
 use ring::digest::{Context, SHA256};
 use rustix::fs::{Mode, OFlags};
-use stockade_policy::{Draft, Flags, Groups, Policy, PolicyError, decode_text};
+use stockade_policy::{Flags, PolicyError, decode_text};
 use stockade_store::{Home, StorageError, escape, trust};
+
+pub use crate::policy_source::LoadedPolicy;
+pub(crate) use crate::policy_source::PolicySource;
+use crate::policy_source::Text;
 
 /// The policy that is looked for in the current folder.
 pub const DEFAULT_FILE: &str = "stockade.toml";
-
-/// A compiled policy, with the contents of the files that it names.
-#[derive(Debug)]
-pub struct LoadedPolicy {
-    pub policy: Policy,
-    pub groups: Groups,
-    pub file: Option<PathBuf>,
-    pub extra_roots_pem: Vec<u8>,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -106,10 +101,9 @@ pub fn init(home: &Home, path: &Path) -> Result<(), LoadError> {
 }
 
 /// A policy file and the files that it names, each read once: what is hashed is what is used.
-#[derive(Debug)]
 pub struct PolicyFile {
     path: PathBuf,
-    draft: Draft,
+    text: Text,
     extra_roots_pem: Vec<u8>,
     digest: String,
 }
@@ -148,10 +142,9 @@ impl PolicyFile {
             (Some(Ok(folder)), Some(name)) => folder.join(name),
             _ => path.to_owned(),
         };
-        let text = decode_text(bytes);
-        let is_json = text.trim_start_matches('\u{feff}').trim_start().starts_with('{');
-        let mut draft = if is_json { Draft::from_json } else { Draft::from_toml }(&text, &path)?;
-        expand_home(&mut draft);
+        let text = Text { path: path.clone().into(), text: decode_text(bytes).into() };
+        let mut draft = text.draft()?;
+        user_home().inspect(|home| draft.expand_home(home));
 
         let mut hash = Context::new(&SHA256);
         let mut hash_part = |part: &[u8]| {
@@ -169,7 +162,7 @@ impl PolicyFile {
         for granted in draft.granted_paths() {
             hash_part(granted.canonicalize().unwrap_or(granted).as_os_str().as_bytes());
         }
-        Ok(Self { path, draft, extra_roots_pem, digest: hex::encode(hash.finish()) })
+        Ok(Self { path, text, extra_roots_pem, digest: hex::encode(hash.finish()) })
     }
 }
 
@@ -179,33 +172,29 @@ fn compile(
     flags: &Flags,
     cwd: &Path,
 ) -> Result<LoadedPolicy, LoadError> {
-    let mut draft = file.map(|file| file.draft.clone()).unwrap_or_default();
-    draft.apply_flags(flags, cwd)?;
-    expand_home(&mut draft);
-    let groups = read_groups(home)?;
-    Ok(LoadedPolicy {
-        policy: draft.compile(&groups)?,
-        groups,
-        file: file.map(|file| file.path.clone()),
-        extra_roots_pem: file.map(|file| file.extra_roots_pem.clone()).unwrap_or_default(),
-    })
+    let roots = file.map(|file| String::from_utf8_lossy(&file.extra_roots_pem).into_owned());
+    let source = PolicySource {
+        file: file.map(|file| file.text.clone()),
+        config: read_config(home)?,
+        extra_roots_pem: roots.unwrap_or_default(),
+        flags: flags.clone(),
+        folder: cwd.into(),
+        user_home: user_home().map(Into::into),
+    };
+    Ok(source.compile()?)
 }
 
-fn read_groups(home: &Home) -> Result<Groups, LoadError> {
+fn read_config(home: &Home) -> Result<Option<Text>, LoadError> {
     let path = home.config_dir().join(CONFIG_FILE);
     match read_bounded("config file", &path, MAX_POLICY_BYTES) {
-        Ok(bytes) => Ok(Groups::from_toml(&decode_text(&bytes), &path)?),
-        Err(LoadError::Read { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => {
-            Ok(Groups::default())
-        }
+        Ok(bytes) => Ok(Some(Text { path: path.into(), text: decode_text(&bytes).into() })),
+        Err(LoadError::Read { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     }
 }
 
-fn expand_home(draft: &mut Draft) {
-    if let Some(home) = std::env::home_dir().filter(|home| home.is_absolute()) {
-        draft.expand_home(&home);
-    }
+fn user_home() -> Option<PathBuf> {
+    std::env::home_dir().filter(|home| home.is_absolute())
 }
 
 fn add_roots(pem: &mut Vec<u8>, contents: &[u8], path: PathBuf) -> Result<(), LoadError> {

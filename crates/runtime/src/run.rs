@@ -54,6 +54,15 @@ impl Run {
         &self.warnings
     }
 
+    pub fn name(&self) -> &str {
+        self.supervisor.audit.name()
+    }
+
+    /// For a sandbox with no main command. Returns once it is killed or times out.
+    pub fn wait_until_ended(&self) {
+        self.supervisor.ended_by.wait();
+    }
+
     /// Starts the main command, once it is on record.
     pub fn start(&self, command: Vec<OsString>, streams: Streams) -> Result<Process, RuntimeError> {
         self.supervisor.start("run", command, streams)

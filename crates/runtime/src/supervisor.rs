@@ -11,7 +11,8 @@ use stockade_store::{Chain, Event, Kind, Verdict};
 
 use crate::backend::Backend;
 use crate::environment::{self, Environment};
-use crate::{Outcome, RuntimeError};
+use crate::snapshots::{Origin, Snapshots};
+use crate::{Outcome, RuntimeError, policy_source};
 
 pub(crate) struct Supervisor {
     pub backend: Box<dyn Backend>,
@@ -23,6 +24,7 @@ pub(crate) struct Supervisor {
     pub environment: Environment,
     /// Where commands start.
     pub folder: PathBuf,
+    pub origin: Origin,
     pub state: Mutex<State>,
     /// Why the sandbox was ended from outside, if it was.
     pub ended_by: OnceLock<Outcome>,
@@ -30,6 +32,8 @@ pub(crate) struct Supervisor {
 
 pub(crate) struct State {
     pub policy: Policy,
+    /// All that has been taken from the policy.
+    pub withdrawn: Vec<String>,
     pub paused: bool,
 }
 
@@ -94,14 +98,13 @@ impl Supervisor {
     /// All of the patterns, or none if one is wrong.
     pub fn withdraw(&self, patterns: &[String]) -> Result<(), RuntimeError> {
         let mut state = self.state();
-        let narrow = |policy: Policy, pattern: &String| policy.withdraw(pattern, &self.groups);
-        state.policy =
-            patterns.iter().try_fold(state.policy.clone(), narrow).map_err(RuntimeError::part)?;
+        state.policy = policy_source::withdrawn(&state.policy, patterns, &self.groups)?;
         self.audit.note(
             Event::new(Kind::Sandbox, Verdict::Flag, "operator.withdraw").detail("hosts", patterns),
         );
         self.gateway.narrow(state.policy.clone());
-        Ok(())
+        state.withdrawn.extend_from_slice(patterns);
+        Snapshots::new(&self.origin.home).withdraw(&self.origin.family, patterns)
     }
 
     /// Runs on the current tokio runtime.
@@ -120,7 +123,7 @@ impl Supervisor {
         self.backend.kill();
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -7,7 +7,7 @@ mod output;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{audit, control, demo, doctor, image, policy, ps, run, secret};
+use commands::{audit, control, demo, doctor, image, policy, ps, run, secret, snapshot};
 use failure::{Failure, Outcome};
 
 /// Run an AI agent contained: an egress wall, a credential vault and an audit log.
@@ -32,12 +32,14 @@ enum Command {
     Pause(control::Target),
     /// Let a paused sandbox carry on.
     Resume(control::Target),
-    /// Take hosts away from a running sandbox, and close its connections to them.
+    /// Take hosts away from a running sandbox or a snapshot, and close connections to them.
     Withdraw(control::WithdrawArgs),
     /// End a sandbox now.
     Kill(control::Target),
     /// Pull, import, build, list and remove images.
     Image(image::Args),
+    /// Save a sandbox, and start new ones from it.
+    Snapshot(snapshot::Args),
     /// Read, verify, export and prune the audit log.
     Audit(audit::Args),
     /// Keep keys in the encrypted vault.
@@ -71,6 +73,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Withdraw(args) => control::withdraw(args),
         Command::Kill(target) => control::kill(target),
         Command::Image(args) => image::run(args),
+        Command::Snapshot(args) => snapshot::run(args),
         Command::Audit(args) => audit::run(args),
         Command::Secret(args) => secret::run(args),
         Command::Policy(args) => policy::run(args),

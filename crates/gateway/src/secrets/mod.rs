@@ -96,6 +96,12 @@ impl Secrets {
             .collect()
     }
 
+    /// The names of those that came from the vault.
+    pub fn vault_entries(&self) -> Vec<String> {
+        let state = lock(&self.0.state);
+        state.slots.iter().filter(|(_, slot)| slot.in_vault).map(|(name, _)| name.clone()).collect()
+    }
+
     pub(crate) fn known(&self) -> Arc<Known> {
         let state = &mut *lock(&self.0.state);
         let current = state.slots.values().filter_map(|slot| slot.value.as_ref());

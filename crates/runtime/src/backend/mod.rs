@@ -14,6 +14,7 @@ use stockade_policy::{Isolation, Policy, SandboxSettings, WorkspaceMode};
 use stockade_sandbox::GeneratedFile;
 use stockade_sandbox::agent::{Command, Process};
 use stockade_sandbox::host_image::Shares;
+use stockade_sandbox::image::Image;
 use stockade_sandbox::limits::{Applied, Limits};
 use stockade_sandbox::wall::{RaisedWall, WallPlan};
 use stockade_store::{Event, Home};
@@ -45,6 +46,11 @@ pub(crate) trait Backend: Send + Sync {
     fn end(&self) -> Closing;
 
     fn limits(&self) -> Vec<Applied>;
+
+    /// `None` on the host's own folders.
+    fn image(&self) -> Option<&Image> {
+        None
+    }
 
     /// Adds what is particular to this back end to the record of the start.
     fn describe(&self, start: Event) -> Event;

@@ -13,6 +13,7 @@ use stockade_sandbox::channel::Channel;
 use stockade_store::{Home, SandboxRecord, SandboxState, sandboxes};
 
 use super::{Reply, Request, Status, short_path, socket_name};
+use crate::snapshots::Snapshot;
 
 /// For a reply, and for a sandbox to finish starting or ending.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -77,7 +78,7 @@ pub fn list(home: &Home, all: bool) -> Result<Vec<Listed>, ControlError> {
             SandboxState::Ended => Activity::Ended,
             SandboxState::Crashed => Activity::Crashed,
             SandboxState::Running => match remote.ask(&Request::Status) {
-                Ok((Status { paused: true }, _)) => Activity::Paused,
+                Ok((Status { paused: true, .. }, _)) => Activity::Paused,
                 Err(ControlError::Suspended(_)) => Activity::Suspended,
                 Err(ControlError::NotRunning(_)) => Activity::Ended,
                 _ => Activity::Running,
@@ -113,6 +114,11 @@ impl<'a> Remote<'a> {
         self.ask(&Request::Withdraw { hosts }).map(drop)
     }
 
+    pub fn snapshot(&self, name: Option<String>) -> Result<Snapshot, ControlError> {
+        let (status, _) = self.ask(&Request::Snapshot { name })?;
+        status.snapshot.ok_or_else(|| self.no_answer(io::ErrorKind::InvalidData.into()))
+    }
+
     /// Returns once the sandbox has ended and its log is sealed.
     pub fn kill(&self) -> Result<(), ControlError> {
         let (channel, supervisor) = self.connect()?;
@@ -130,7 +136,10 @@ impl<'a> Remote<'a> {
         if is_stopped(supervisor) {
             return Err(ControlError::Suspended(self.record.name.clone()));
         }
-        let exchange = channel.send(request).and_then(|()| channel.receive_with::<Reply>());
+        // Saving takes as long as the sandbox is large.
+        let patience = (!matches!(request, Request::Snapshot { .. })).then_some(PATIENCE);
+        let exchange = (channel.set_timeout(patience).and_then(|()| channel.send(request)))
+            .and_then(|()| channel.receive_with::<Reply>());
         let (reply, fds) = exchange.map_err(|cause| self.no_answer(cause))?;
         Ok((reply.map_err(ControlError::Refused)?, fds))
     }

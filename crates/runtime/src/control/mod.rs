@@ -29,12 +29,18 @@ enum Request {
     Withdraw {
         hosts: Vec<String>,
     },
+    Snapshot {
+        name: Option<String>,
+    },
     Kill,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Status {
     paused: bool,
+    /// The one that was asked for.
+    #[serde(default)]
+    snapshot: Option<crate::snapshots::Snapshot>,
 }
 
 type Reply = Result<Status, String>;

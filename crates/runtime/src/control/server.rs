@@ -14,7 +14,7 @@ use tokio::net::UnixListener;
 
 use super::{Reply, Request, Status, short_path, socket_name};
 use crate::supervisor::Supervisor;
-use crate::{Outcome, RuntimeError};
+use crate::{Outcome, RuntimeError, snapshots};
 
 /// A client sends its request at once.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -82,25 +82,24 @@ fn answer(client: UnixStream, supervisor: &Weak<Supervisor>) -> io::Result<()> {
     client.set_timeout(Some(CLIENT_TIMEOUT))?;
     let request = client.receive()?;
     let Some(supervisor) = supervisor.upgrade() else { return Ok(()) };
-    let outcome = carry_out(request, &supervisor);
-    let reply: Reply = match &outcome {
-        Ok(_) => Ok(Status { paused: supervisor.is_paused() }),
-        Err(error) => Err(error.to_string()),
-    };
-    let process = outcome.ok().flatten();
-    client.send_with(&reply, &process.as_ref().map(Process::descriptors).unwrap_or_default())
-}
-
-fn carry_out(request: Request, supervisor: &Supervisor) -> Result<Option<Process>, RuntimeError> {
-    match request {
-        Request::Status => {}
+    let (mut process, mut snapshot) = (None, None);
+    let outcome = match request {
+        Request::Status => Ok(()),
         Request::Exec { command, streams } => {
-            return supervisor.start("exec", command, streams).map(Some);
+            supervisor.start("exec", command, streams).map(|started| process = Some(started))
         }
-        Request::Pause => supervisor.pause()?,
-        Request::Resume => supervisor.resume()?,
-        Request::Withdraw { hosts } => supervisor.withdraw(&hosts)?,
-        Request::Kill => supervisor.end(Outcome::Killed),
-    }
-    Ok(None)
+        Request::Pause => supervisor.pause(),
+        Request::Resume => supervisor.resume(),
+        Request::Withdraw { hosts } => supervisor.withdraw(&hosts),
+        Request::Snapshot { name } => {
+            snapshots::create(&supervisor, name.as_deref()).map(|taken| snapshot = Some(taken))
+        }
+        Request::Kill => {
+            supervisor.end(Outcome::Killed);
+            Ok(())
+        }
+    };
+    let status = Status { paused: supervisor.is_paused(), snapshot };
+    let reply: Reply = outcome.map(|()| status).map_err(|error| error.to_string());
+    client.send_with(&reply, &process.as_ref().map(Process::descriptors).unwrap_or_default())
 }

@@ -78,9 +78,7 @@ impl Shares<'_> {
                 "If you mean that path, name it directly.",
             ));
         }
-        if std::fs::metadata(&source)
-            .is_ok_and(|found| found.file_type().is_socket())
-        {
+        if std::fs::metadata(&source).is_ok_and(|found| found.file_type().is_socket()) {
             return Err(refuse(
                 "it is a socket, and the host's sockets are never reachable from inside",
                 "Serve it on a loopback port, and pass --host-port PORT.",

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use stockade_runtime::control::{ControlError, Remote};
+use stockade_runtime::snapshots::Snapshots;
 use stockade_sandbox::agent::Ending;
 use stockade_sandbox::attach::Console;
 use stockade_store::Home;
@@ -65,9 +66,24 @@ pub fn kill(target: Target) -> Outcome {
 }
 
 pub fn withdraw(WithdrawArgs { target, hosts }: WithdrawArgs) -> Outcome {
-    target.act(&format!("can no longer reach {}", hosts.join(", ")), |sandbox| {
-        sandbox.withdraw(hosts)
-    })
+    let result = format!("can no longer reach {}", hosts.join(", "));
+    let home = Home::discover().map_err(Failure::check)?;
+    let snapshots = Snapshots::new(&home);
+    if Remote::find(&home, &target.name).is_ok() || !snapshots.exists(&target.name) {
+        return target.act(&result, |sandbox| sandbox.withdraw(hosts));
+    }
+    snapshots.withdraw_from(&target.name, &hosts).map_err(Failure::input)?;
+    say(format_args!("what starts from snapshot {} {result}", target.name));
+    Ok(ExitCode::SUCCESS)
+}
+
+impl From<ControlError> for Failure {
+    fn from(error: ControlError) -> Self {
+        match error {
+            ControlError::NotRunning(_) | ControlError::Refused(_) => Self::input(error),
+            _ => Self::check(error),
+        }
+    }
 }
 
 impl Target {
@@ -77,10 +93,7 @@ impl Target {
         action: impl FnOnce(Remote<'_>) -> Result<(), ControlError>,
     ) -> Outcome {
         let home = Home::discover().map_err(Failure::check)?;
-        Remote::find(&home, &self.name).and_then(action).map_err(|error| match error {
-            ControlError::NotRunning(_) | ControlError::Refused(_) => Failure::input(error),
-            _ => Failure::check(error),
-        })?;
+        Remote::find(&home, &self.name).and_then(action)?;
         say(format_args!("{} {result}", self.name));
         Ok(ExitCode::SUCCESS)
     }

@@ -9,3 +9,4 @@ pub mod policy;
 pub mod ps;
 pub mod run;
 pub mod secret;
+pub mod snapshot;

@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
-use stockade_runtime::{Launch, policy_files};
+use stockade_runtime::{Launch, Run, policy_files};
 use stockade_sandbox::agent::Ending;
 use stockade_sandbox::attach::Console;
 use stockade_store::{Home, escape};
@@ -51,7 +51,11 @@ pub fn run(Args { options, quiet, command }: Args) -> Outcome {
         current_folder: &current_folder,
         host_variable: &|name| std::env::var_os(name),
     };
-    let run = launch.start().map_err(Failure::launch)?;
+    attend(launch.start().map_err(Failure::launch)?, console, command, quiet)
+}
+
+/// Runs the main command on this terminal, and closes the run.
+pub fn attend(run: Run, console: Console, command: Vec<OsString>, quiet: bool) -> Outcome {
     for warning in run.warnings().iter().filter(|_| !quiet) {
         say(format_args!("warning: {warning}"));
     }

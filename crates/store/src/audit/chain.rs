@@ -141,7 +141,7 @@ impl Drop for Shared {
 }
 
 /// Records what the user did outside any sandbox, as a sealed chain of one event.
-pub(crate) fn record_operator_action(home: &Home, event: Event) -> Result<(), AuditError> {
+pub fn record_operator_action(home: &Home, event: Event) -> Result<(), AuditError> {
     let event = event.detail("uid", rustix::process::getuid().as_raw());
     let appender = Appender::begin(home, names::OPERATOR.to_owned(), NewSandbox::default())?;
     appender.seal(iter::once(&BoundedEvent::new(event)))

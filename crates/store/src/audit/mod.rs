@@ -21,7 +21,7 @@ mod tally;
 mod verify;
 mod writer;
 
-pub(crate) use chain::record_operator_action;
+pub use chain::record_operator_action;
 pub use chain::{Chain, Limits, NewSandbox};
 pub use error::AuditError;
 pub use event::{Event, Kind, Verdict};

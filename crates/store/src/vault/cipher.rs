@@ -7,6 +7,8 @@ use zeroize::Zeroizing;
 use super::{SecretValue, VaultError};
 use crate::files;
 
+pub(super) const ID_BYTES: usize = ring::digest::SHA256_OUTPUT_LEN;
+
 pub(super) struct Cipher {
     key: LessSafeKey,
     id: hmac::Tag,

@@ -145,6 +145,20 @@ impl Vault {
         self.change(name, Change::Remove)
     }
 
+    /// Encrypts something that is kept outside the vault. `label` must be given again to open it.
+    pub fn seal(&self, label: &str, value: &SecretValue) -> Result<Vec<u8>, VaultError> {
+        let cipher = self.cipher_for(None)?;
+        Ok([cipher.id(), &cipher.seal(label, value)?].concat())
+    }
+
+    /// `None` if it was altered, or has another label.
+    pub fn unseal(&self, label: &str, sealed: &[u8]) -> Result<Option<SecretValue>, VaultError> {
+        let Some((key_id, body)) = sealed.split_at_checked(cipher::ID_BYTES) else {
+            return Ok(None);
+        };
+        Ok(self.cipher_for(Some(key_id))?.open(label, body))
+    }
+
     fn contains(&self, name: &str) -> Result<bool, VaultError> {
         check_name(name)?;
         self.read(|connection| {

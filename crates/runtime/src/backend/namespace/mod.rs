@@ -11,6 +11,7 @@ use std::path::Path;
 
 use stockade_policy::SandboxSettings;
 use stockade_sandbox::agent::{Command, Process};
+use stockade_sandbox::image::Image;
 use stockade_sandbox::limits::Applied;
 use stockade_sandbox::namespace::{self, ImageRoot, Sandbox};
 use stockade_store::{Event, Home};
@@ -87,6 +88,13 @@ impl Backend for Running {
 
     fn limits(&self) -> Vec<Applied> {
         self.sandbox.limits()
+    }
+
+    fn image(&self) -> Option<&Image> {
+        match &self.files {
+            Files::Image(root) => Some(root.image()),
+            Files::Host(_) => None,
+        }
     }
 
     fn describe(&self, start: Event) -> Event {
