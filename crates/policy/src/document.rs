@@ -21,6 +21,7 @@ pub(crate) enum Value {
     Text(String),
     /// In decimal. Numbers are parsed by the same code as flags.
     Number(String),
+    Flag(bool),
     List(Vec<Node>),
     /// In the order written.
     Table(Vec<Field>),
@@ -80,10 +81,18 @@ impl Node {
         }
     }
 
+    pub fn flag(&self, key: &str) -> Result<&'static str, PolicyError> {
+        match self.value {
+            Value::Flag(flag) => Ok(if flag { "true" } else { "false" }),
+            _ => Err(self.mismatch(key, "true or false, with no quotes")),
+        }
+    }
+
     fn mismatch(&self, key: &str, expected: &str) -> PolicyError {
         let found = match self.value {
             Value::Text(_) => "text",
             Value::Number(_) => "a number",
+            Value::Flag(_) => "true or false",
             Value::List(_) => "a list",
             Value::Table(_) => "a table",
             Value::Other(what) => what,
@@ -124,7 +133,7 @@ fn toml_node(source: &Arc<Source>, offset: usize, value: &DeValue) -> Node {
         DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
             .map_or(Value::Other("so large a number"), |n| Value::Number(n.to_string())),
         DeValue::Float(number) => decimal(number.as_str()),
-        DeValue::Boolean(_) => Value::Other("true or false"),
+        DeValue::Boolean(flag) => Value::Flag(*flag),
         DeValue::Datetime(_) => Value::Other("a date or time"),
         DeValue::Array(items) => Value::List(
             items.iter().map(|item| toml_node(source, item.span().start, item.get_ref())).collect(),
@@ -152,7 +161,7 @@ fn json_node(source: &Arc<Source>, raw: &RawValue, depth: usize) -> Result<Node,
     }
     let value = match text.as_bytes().first() {
         Some(b'"') => Value::Text(parse_json(source, text)?),
-        Some(b't' | b'f') => Value::Other("true or false"),
+        Some(b't' | b'f') => Value::Flag(text == "true"),
         Some(b'n') => Value::Other("null"),
         Some(b'[') => {
             let items = parse_json::<Vec<&RawValue>>(source, text)?.into_iter();

@@ -21,6 +21,7 @@ pub struct Flags {
     pub env: Vec<String>,
     pub tools: Vec<String>,
     pub isolation: Option<String>,
+    pub emulate: bool,
     pub image: Option<String>,
     pub user: Option<String>,
     pub workspace_mode: Option<String>,
@@ -29,6 +30,7 @@ pub struct Flags {
     pub timeout: Option<String>,
     pub memory: Option<String>,
     pub cpus: Option<String>,
+    pub disk: Option<String>,
     pub processes: Option<String>,
     /// A snapshot keeps the resolved path instead.
     #[serde(skip)]
@@ -38,7 +40,7 @@ pub struct Flags {
 impl Draft {
     /// A flag replaces a single value and adds to a list. Relative paths start at `cwd`.
     pub fn apply_flags(&mut self, flags: &Flags, cwd: &Path) -> Result<(), PolicyError> {
-        let by_key: [(&str, &str, &[String]); 16] = [
+        let by_key: [(&str, &str, &[String]); 17] = [
             ("--allow", "allow", &flags.allow),
             ("--publish", "publish", &flags.publish),
             ("--host-port", "host_ports", &flags.host_ports),
@@ -54,11 +56,13 @@ impl Draft {
             ("--timeout", "timeout", flags.timeout.as_slice()),
             ("--memory", "memory", flags.memory.as_slice()),
             ("--cpus", "cpus", flags.cpus.as_slice()),
+            ("--disk", "disk", flags.disk.as_slice()),
             ("--processes", "processes", flags.processes.as_slice()),
         ];
         for (flag, key, values) in by_key {
             values.iter().try_for_each(|text| self.apply_flag(flag, key, text, cwd))?;
         }
+        self.sandbox.emulate |= flags.emulate;
         // Not by key, since a folder's name need not be UTF-8.
         match &flags.workspace {
             Some(path) if path.as_os_str().is_empty() => {

@@ -4,7 +4,7 @@ use crate::draft::Draft;
 use crate::entry::Entry;
 use crate::error::{Place, PolicyError};
 use crate::host::parse_port;
-use crate::reader::Scalar::{Choice, Quantity, Text};
+use crate::reader::Scalar::{Choice, Flag, Quantity, Text};
 use crate::reader::Shape::{List, Map, One, Table, Tables};
 use crate::reader::{Key, Setting};
 use crate::sandbox::{self, EnvSetting, GuestUser, Isolation, Mount, Publish, WorkspaceMode};
@@ -51,6 +51,14 @@ pub(crate) const SANDBOX: &[Key] = &[
                 "namespace" => Isolation::Namespace,
                 _ => Isolation::Auto,
             };
+            Ok(())
+        }),
+    },
+    Key {
+        name: "emulate",
+        about: "Whether a VM may run without KVM. Emulation is no security boundary.",
+        shape: One(Flag, |draft, value| {
+            draft.sandbox.emulate = value.text == "true";
             Ok(())
         }),
     },
@@ -151,6 +159,13 @@ pub(crate) const SANDBOX: &[Key] = &[
         about: "How many CPUs' worth of time the sandbox may use, such as 2 or 0.5.",
         shape: One(Quantity, |draft, value| {
             set(&mut draft.sandbox.cpus, value.parse(units::cpus)?)
+        }),
+    },
+    Key {
+        name: "disk",
+        about: "The size of a VM's disk, such as 20GiB.",
+        shape: One(Quantity, |draft, value| {
+            set(&mut draft.sandbox.disk, value.parse(units::disk)?)
         }),
     },
     Key {

@@ -28,6 +28,8 @@ pub(crate) enum Shape {
 #[derive(Clone, Copy)]
 pub(crate) enum Scalar {
     Text,
+    /// `Store` gets `true` or `false`.
+    Flag,
     /// A number, or text such as `"2GiB"`.
     Quantity,
     /// `Store` gets the word as it is spelled here.
@@ -151,6 +153,7 @@ fn read_key(draft: &mut Draft, key: &Key, node: &Node) -> Result<(), PolicyError
         let text = match scalar {
             Scalar::Quantity => node.number_or_text(key.name)?,
             Scalar::Text | Scalar::Choice(_) => node.text(key.name)?,
+            Scalar::Flag => node.flag(key.name)?,
         };
         scalar.store(draft, store, setting(key, text, &node.place))
     };

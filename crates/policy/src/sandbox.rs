@@ -14,6 +14,8 @@ use crate::reader::Setting;
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct SandboxSettings {
     pub isolation: Isolation,
+    /// Whether a VM may run without KVM.
+    pub emulate: bool,
     pub image: Option<String>,
     pub user: GuestUser,
     #[serde(serialize_with = "serialize_optional_path")]
@@ -35,6 +37,8 @@ pub struct SandboxSettings {
     /// In bytes.
     pub memory: Option<u64>,
     pub cpus: Option<f64>,
+    /// A VM's, in bytes.
+    pub disk: Option<u64>,
     pub processes: Option<u32>,
 }
 

@@ -56,6 +56,10 @@ pub(crate) fn memory(text: &str) -> Result<u64, &'static str> {
     (MIN_MEMORY_BYTES..=MAX_MEMORY_BYTES).contains(&bytes).then_some(bytes as u64).ok_or(EXPECTED)
 }
 
+pub(crate) fn disk(text: &str) -> Result<u64, &'static str> {
+    memory(text).map_err(|_| "`disk` is a size with a unit, as in 512MiB or 20GiB")
+}
+
 pub(crate) fn cpus(text: &str) -> Result<f64, &'static str> {
     let cpus = text.parse().ok().filter(|cpus| (MIN_CPUS..=MAX_CPUS).contains(cpus));
     cpus.ok_or("`cpus` is a number from 0.01 to 4096, with a point for decimals, as in 2 or 0.5")

@@ -18,6 +18,7 @@ pub fn examine(home: &Home, current_folder: &Path) -> Vec<Check> {
             "Set STOCKADE_HOME to a folder on a local disk that you can write to.",
         ),
     });
+    checks.extend(crate::vm_setup::examine(home));
     if let Err(error) = UpstreamProxy::from_env() {
         checks.push(Check::failed("proxy", error, "Correct or unset the proxy variable."));
     }

@@ -16,6 +16,7 @@ pub mod snapshots;
 mod supervisor;
 mod wall_link;
 
+pub use backend::vm::setup as vm_setup;
 pub use error::RuntimeError;
 pub use launch::Launch;
 pub use run::{Outcome, Run, Summary};

@@ -52,20 +52,10 @@ impl Channel {
     }
 
     pub(crate) fn send_bytes(&self, bytes: &[u8], fds: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        let fits = fds.is_empty() || control.push(SendAncillaryMessage::ScmRights(fds));
-        if !fits || bytes.len() > MAX_FRAME_BYTES {
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, "the message is too large"));
+        if bytes.len() > MAX_FRAME_BYTES {
+            return Err(too_large());
         }
-        let frame = [&(bytes.len() as u32).to_le_bytes(), bytes].concat();
-        let mut sent = retry_on_intr(|| {
-            sendmsg(&self.0, &[IoSlice::new(&frame)], &mut control, SendFlags::NOSIGNAL)
-        })?;
-        while sent < frame.len() {
-            sent += retry_on_intr(|| send(&self.0, &frame[sent..], SendFlags::NOSIGNAL))?;
-        }
-        Ok(())
+        send_all(&self.0, &[&(bytes.len() as u32).to_le_bytes(), bytes].concat(), fds)
     }
 
     pub(crate) fn receive_bytes(&self) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
@@ -91,6 +81,30 @@ impl Channel {
         (&self.0).read_exact(&mut bytes)?;
         Ok((bytes, fds))
     }
+}
+
+/// Sends bytes as they are, with the descriptors attached to the first.
+pub(crate) fn send_all(
+    socket: &UnixStream,
+    bytes: &[u8],
+    fds: &[BorrowedFd<'_>],
+) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !(fds.is_empty() || control.push(SendAncillaryMessage::ScmRights(fds))) {
+        return Err(too_large());
+    }
+    let mut sent = retry_on_intr(|| {
+        sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)
+    })?;
+    while sent < bytes.len() {
+        sent += retry_on_intr(|| send(socket, &bytes[sent..], SendFlags::NOSIGNAL))?;
+    }
+    Ok(())
+}
+
+fn too_large() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, "the message is too large")
 }
 
 /// Takes the next descriptor of a message that must hold one.

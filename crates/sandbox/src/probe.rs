@@ -49,11 +49,11 @@ impl Check {
         Self { name, status: Health::Failed, detail: detail.to_string(), fix: Some(fix.into()) }
     }
 
-    fn warning(name: &'static str, detail: impl Display, fix: &str) -> Self {
+    pub fn warning(name: &'static str, detail: impl Display, fix: &str) -> Self {
         Self { status: Health::Warning, ..Self::failed(name, detail, fix) }
     }
 
-    fn from_error(name: &'static str, error: SandboxError) -> Self {
+    pub fn from_error(name: &'static str, error: SandboxError) -> Self {
         Self { name, status: Health::Failed, detail: error.message, fix: error.remedy }
     }
 }

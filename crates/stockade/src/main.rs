@@ -7,7 +7,7 @@ mod output;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{audit, control, demo, doctor, image, policy, ps, run, secret, snapshot};
+use commands::{audit, control, demo, doctor, image, policy, ps, run, secret, setup, snapshot};
 use failure::{Failure, Outcome};
 
 /// Run an AI agent contained: an egress wall, a credential vault and an audit log.
@@ -46,12 +46,15 @@ enum Command {
     Secret(secret::Args),
     /// Write, check, question and approve policy files.
     Policy(policy::Args),
+    /// Prepare optional parts.
+    Setup(setup::Args),
     /// Check that this machine can run sandboxes, and say how to fix it if not.
     Doctor(doctor::Args),
 }
 
 fn main() -> ExitCode {
     stockade_sandbox::namespace::run_if_gate();
+    stockade_sandbox::vm::run_if_guest();
     let outcome = match Cli::try_parse() {
         Ok(cli) => dispatch(cli.command),
         Err(error) => return usage(&error),
@@ -77,6 +80,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Audit(args) => audit::run(args),
         Command::Secret(args) => secret::run(args),
         Command::Policy(args) => policy::run(args),
+        Command::Setup(args) => setup::run(args),
         Command::Doctor(args) => doctor::run(args),
     }
 }

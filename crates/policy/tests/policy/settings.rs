@@ -15,6 +15,7 @@ fn every_flag_has_a_key_that_means_the_same() {
     let text = "
         [sandbox]
         isolation = 'vm'
+        emulate = true
         image = 'base'
         user = 'root'
         workspace = '/w'
@@ -29,6 +30,7 @@ fn every_flag_has_a_key_that_means_the_same() {
         timeout = '10m'
         memory = '2GiB'
         cpus = 1.5
+        disk = '1GiB'
         processes = 100
         [network]
         allow = ['a.test']
@@ -44,6 +46,7 @@ fn every_flag_has_a_key_that_means_the_same() {
         env: list(&["A=1", "B"]),
         tools: list(&["node"]),
         isolation: Some("VM".into()),
+        emulate: true,
         image: Some("base".into()),
         user: Some("root".into()),
         workspace_mode: Some("read-only".into()),
@@ -52,6 +55,7 @@ fn every_flag_has_a_key_that_means_the_same() {
         timeout: Some("600".into()),
         memory: Some("2g".into()),
         cpus: Some("1.5".into()),
+        disk: Some("1g".into()),
         processes: Some("100".into()),
         workspace: Some("/w".into()),
     };
@@ -65,6 +69,7 @@ fn every_flag_has_a_key_that_means_the_same() {
         "env": [{ "name": "A", "from": "policy" }, { "name": "B", "from": "host" }],
         "publish": [{ "host_port": 3000, "port": 3000 }, { "host_port": 8080, "port": 80 }],
         "host_ports": [5432], "timeout": 600.0, "memory": 2_u64 << 30, "cpus": 1.5, "processes": 100,
+        "emulate": true, "disk": 1 << 30,
     });
     assert_eq!(policy.canonical_json()["sandbox"], expected);
 }

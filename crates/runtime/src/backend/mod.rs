@@ -1,6 +1,7 @@
 //! The one contract that every kind of sandbox keeps.
 
 mod namespace;
+pub(crate) mod vm;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -120,12 +121,20 @@ pub(crate) fn begin(
         ));
     }
     match settings.isolation {
-        Isolation::Vm => Err(RuntimeError::refused(
-            "this version has no `vm` back end",
-            "Use --isolation namespace, which shares the host's kernel.",
-        )),
+        Isolation::Vm => vm::begin(home, settings),
+        Isolation::Auto if vm::is_automatic(home, settings)? => vm::begin(home, settings),
         Isolation::Auto | Isolation::Namespace => namespace::begin(home, settings),
     }
+}
+
+fn refuse_tools(settings: &SandboxSettings) -> Result<(), RuntimeError> {
+    if settings.tools.is_empty() {
+        return Ok(());
+    }
+    Err(RuntimeError::refused(
+        "--tool takes a program from the host, which would not run in an image",
+        "Add it with `stockade image build`, or leave out --image and --isolation vm.",
+    ))
 }
 
 fn no_layer() -> RuntimeError {

@@ -1,7 +1,7 @@
 //! Joins a sandboxed command to this process's streams, terminal and signals, so that it behaves
 //! as if it had been started directly.
 
-mod pipes;
+pub(crate) mod pipes;
 pub(crate) mod signals;
 mod terminal;
 

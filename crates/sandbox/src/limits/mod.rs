@@ -35,6 +35,10 @@ pub enum Mechanism {
     Cgroup,
     Rlimit,
     Affinity,
+    /// It is the size of the virtual machine.
+    Vm,
+    /// A VM's own kernel, which root inside can overrule.
+    Guest,
 }
 
 impl Limits {
@@ -92,7 +96,7 @@ impl fmt::Display for Applied {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const MEBIBYTE: f64 = 1024.0 * 1024.0;
         match self.limit {
-            "memory" => write!(f, "memory {:.0} MiB", self.value / MEBIBYTE)?,
+            limit @ ("memory" | "disk") => write!(f, "{limit} {:.0} MiB", self.value / MEBIBYTE)?,
             limit => write!(f, "{limit} {}", self.value)?,
         }
         f.write_str(match self.by {
@@ -100,6 +104,8 @@ impl fmt::Display for Applied {
             Mechanism::Rlimit if self.limit == "memory" => " for each process by rlimit",
             Mechanism::Rlimit => " by rlimit",
             Mechanism::Affinity => " by CPU affinity",
+            Mechanism::Vm => "",
+            Mechanism::Guest => " by the guest's kernel",
         })
     }
 }

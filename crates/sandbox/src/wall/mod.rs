@@ -85,10 +85,6 @@ pub(crate) struct GateSockets {
 
 impl GateSockets {
     /// Sets up the calling process's network namespace, which must be new.
-    pub fn create(plan: &WallPlan) -> Result<Self> {
-        Self::create_for(Entrance::Loopback, plan)
-    }
-
     pub fn create_for(entrance: Entrance, plan: &WallPlan) -> Result<Self> {
         let (tap, host_ports_address, has_ipv6) = match entrance {
             Entrance::Loopback => {

@@ -33,7 +33,7 @@ const TUN_REMEDY: &str = "A VM's network needs /dev/net/tun. As root: modprobe t
 
 /// Makes the gate's end in the calling process's network namespace, which must be new.
 pub(super) fn create() -> Result<OwnedFd> {
-    let tap = open().step("make the VM's tap").map_err(|error| error.with_remedy(TUN_REMEDY))?;
+    let tap = make(open_device()?).step("make the VM's tap")?;
     // Refusals are answered at once however many there are, as they are on loopback.
     let _ = fs::write("/proc/sys/net/ipv4/icmp_ratemask", "0");
     let _ = fs::write("/proc/sys/net/ipv6/icmp/ratelimit", "0");
@@ -47,8 +47,12 @@ pub(crate) fn configure_guest() -> io::Result<()> {
     configure(GUEST_INTERFACE, &[GUEST_ADDRESS], GUEST_ADDRESS_V6)
 }
 
-fn open() -> io::Result<OwnedFd> {
-    let tap = rustix::fs::open("/dev/net/tun", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
+pub(crate) fn open_device() -> Result<OwnedFd> {
+    let device = rustix::fs::open("/dev/net/tun", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty());
+    device.step("open /dev/net/tun").map_err(|error| error.with_remedy(TUN_REMEDY))
+}
+
+fn make(tap: OwnedFd) -> io::Result<OwnedFd> {
     // SAFETY: zeroes are a valid `ifreq`, and the kernel stays within it.
     unsafe {
         let mut request: libc::ifreq = std::mem::zeroed();

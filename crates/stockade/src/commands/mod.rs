@@ -9,4 +9,5 @@ pub mod policy;
 pub mod ps;
 pub mod run;
 pub mod secret;
+pub mod setup;
 pub mod snapshot;

@@ -40,16 +40,18 @@ pub(super) fn begin(
     home: &Home,
     settings: &SandboxSettings,
 ) -> Result<Box<dyn Starting>, RuntimeError> {
+    if settings.disk.is_some() || settings.emulate {
+        let flag = if settings.emulate { "--emulate" } else { "--disk" };
+        return Err(RuntimeError::refused(
+            format!("{flag} is a setting of VMs, and this would be a namespace sandbox"),
+            format!("Add --isolation vm, or leave out {flag}."),
+        ));
+    }
     let limits = super::limits(settings);
     let Some(name) = super::named_image(settings) else {
         return Ok(Box::new(OnHost(namespace::Starting::new(limits)?)));
     };
-    if !settings.tools.is_empty() {
-        return Err(RuntimeError::refused(
-            "--tool takes a program from the host, which would not run in an image",
-            "Add it with `stockade image build`, or leave out --image.",
-        ));
-    }
+    super::refuse_tools(settings)?;
     let image = images::store(home).open(name)?;
     Ok(Box::new(OnImage { starting: namespace::Starting::for_image(limits)?, image }))
 }

@@ -32,7 +32,7 @@ impl Stamp {
 }
 
 /// Writes all of the file or none. Anyone may read it, since QEMU may run under another uid.
-pub(super) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+pub(in crate::vm) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let partial = path.with_added_extension("partial");
     let mut file = File::create(&partial)?;
     file.set_permissions(Permissions::from_mode(0o644))?;
@@ -42,21 +42,21 @@ pub(super) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
 }
 
 /// Makes an empty folder, in place of whatever an interrupted run left there.
-pub(super) fn fresh_folder(path: &Path) -> io::Result<()> {
+pub(in crate::vm) fn fresh_folder(path: &Path) -> io::Result<()> {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
         _ => fs::create_dir_all(path),
     }
 }
 
-pub(super) fn sha256<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
+pub(in crate::vm) fn sha256<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
     let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
     parts.into_iter().for_each(|part| digest.update(part));
     hex::encode(digest.finish())
 }
 
 /// Runs a program and returns what it printed. If it fails, the error holds its complaint.
-pub(super) fn output_of(command: &mut Command) -> io::Result<String> {
+pub(in crate::vm) fn output_of(command: &mut Command) -> io::Result<String> {
     let program = command.get_program().to_string_lossy().into_owned();
     let output = command.env("LC_ALL", "C").stdin(Stdio::null()).output();
     let output =

@@ -4,11 +4,10 @@
 //! is replaced last, so an interrupted set-up leaves the earlier kit in working order.
 
 mod compression;
-mod files;
+pub(super) mod files;
 mod initramfs;
 mod kernel;
 mod modules;
-mod names;
 mod package;
 mod program;
 mod qemu;

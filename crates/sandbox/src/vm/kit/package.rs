@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::files::{fresh_folder, output_of};
-use super::names::KERNEL_PACKAGES;
 use crate::error::{Result, SandboxError, Step};
+use crate::vm::platform::KERNEL_PACKAGES;
 
 const OWN_KERNEL: &str = "give a kernel package or image with `stockade setup vm --kernel PATH`.";
 /// A kernel is a meta-package and up to three parts; more means that we misread apt.

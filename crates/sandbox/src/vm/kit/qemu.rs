@@ -7,11 +7,14 @@ use std::process::Command;
 use serde::{Deserialize, Serialize};
 
 use super::files::{Stamp, output_of};
-use super::{names, program};
+use super::program;
 use crate::error::{Result, SandboxError, Step};
+use crate::vm::platform;
 
 /// The first version that saves a VM's state to a file.
 const OLDEST_VERSION: (u32, u32) = (8, 2);
+/// The first that takes /dev/kvm as a descriptor, which is how it gets into the jail.
+const OLDEST_MAJOR_FOR_KVM: u32 = 9;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Qemu {
@@ -31,12 +34,23 @@ impl Qemu {
         let folders = std::env::var_os("PATH").unwrap_or_default();
         let path = std::env::split_paths(&folders)
             .filter(|folder| folder.is_absolute())
-            .map(|folder| folder.join(names::QEMU))
+            .map(|folder| folder.join(platform::QEMU))
             .find(|path| path.is_file())
             .ok_or_else(|| {
-                unusable(format!("QEMU is not installed: no {} on PATH", names::QEMU))
+                unusable(format!("QEMU is not installed: no {} on PATH", platform::QEMU))
             })?;
         Self::inspect(path)
+    }
+
+    pub(in crate::vm) fn check_for_kvm(&self) -> Result<()> {
+        let major = self.version.split('.').next().and_then(|major| major.parse().ok());
+        if major >= Some(OLDEST_MAJOR_FOR_KVM) {
+            return Ok(());
+        }
+        Err(SandboxError::new(
+            format!("QEMU {} cannot use KVM from inside its jail", self.version),
+            format!("Install QEMU {OLDEST_MAJOR_FOR_KVM} or later."),
+        ))
     }
 
     /// This QEMU if it has not changed, else the one that has taken its place.
@@ -59,8 +73,8 @@ impl Qemu {
         let stamp = Stamp::of(&path).step(format_args!("read {shown}"))?;
         let version = accepted_version(&ask(&["--version"])?)?;
         let machines = ask(&["-machine", "help"])?;
-        if !machines.lines().any(|line| line.split(' ').next() == Some(names::QEMU_MACHINE)) {
-            return Err(unusable(format!("{shown} has no `{}` machine", names::QEMU_MACHINE)));
+        if !machines.lines().any(|line| line.split(' ').next() == Some(platform::QEMU_MACHINE)) {
+            return Err(unusable(format!("{shown} has no `{}` machine", platform::QEMU_MACHINE)));
         }
         let firmware = firmware(&ask(&["-L", "help"])?)?;
         let mut libraries = fs::read(&path)
@@ -78,7 +92,7 @@ fn accepted_version(banner: &str) -> Result<String> {
     match numbers.next().zip(numbers.next()) {
         Some(found) if found >= OLDEST_VERSION => Ok(version.to_owned()),
         Some(_) => Err(unusable(format!("QEMU {version} is too old"))),
-        None => Err(unusable(format!("{} gave no version, but {line:?}", names::QEMU))),
+        None => Err(unusable(format!("{} gave no version, but {line:?}", platform::QEMU))),
     }
 }
 
@@ -92,7 +106,7 @@ fn firmware(folders: &str) -> Result<Vec<PathBuf>> {
             )
         })
     };
-    names::FIRMWARE.iter().map(find).collect()
+    platform::FIRMWARE.iter().map(find).collect()
 }
 
 /// Parts of QEMU that it loads late, from a folder beside its libraries.
@@ -101,11 +115,11 @@ fn plugins(libraries: &[PathBuf]) -> Vec<PathBuf> {
     let find = |name| {
         folders.clone().map(|folder| folder.join("qemu").join(name)).find(|path| path.is_file())
     };
-    names::QEMU_PLUGINS.iter().filter_map(find).collect()
+    platform::QEMU_PLUGINS.iter().filter_map(find).collect()
 }
 
 fn unusable(message: String) -> SandboxError {
-    let ((major, minor), package) = (OLDEST_VERSION, names::QEMU_PACKAGE);
+    let ((major, minor), package) = (OLDEST_VERSION, platform::QEMU_PACKAGE);
     SandboxError::new(
         message,
         format!(

@@ -60,6 +60,7 @@ fn sandbox(settings: &SandboxSettings) -> Vec<Row> {
     // Taken apart in full, so that a new setting cannot be left out of the review unnoticed.
     let SandboxSettings {
         isolation,
+        emulate,
         image,
         user,
         workspace,
@@ -74,6 +75,7 @@ fn sandbox(settings: &SandboxSettings) -> Vec<Row> {
         timeout,
         memory,
         cpus,
+        disk,
         processes,
     } = settings;
     let word = |value: &dyn std::fmt::Debug| format!("{value:?}").to_lowercase();
@@ -113,11 +115,13 @@ fn sandbox(settings: &SandboxSettings) -> Vec<Row> {
     add("home", &mut home.iter().map(|home| format!("{home}, kept between runs")));
     add("name", &mut name.iter().cloned());
     add("isolation", &mut [word(isolation)].into_iter());
+    add("emulate", &mut emulate.then(|| "without KVM, so NO security boundary".into()).into_iter());
     add("image", &mut image.iter().cloned());
     add("user", &mut [word(user)].into_iter());
     add("timeout", &mut timeout.iter().map(|time| format!("{} s", time.as_secs_f64())));
     add("memory", &mut memory.iter().map(|bytes| format!("{} MiB", bytes >> 20)));
     add("cpus", &mut cpus.iter().map(ToString::to_string));
+    add("disk", &mut disk.iter().map(|bytes| format!("{} MiB", bytes >> 20)));
     add("processes", &mut processes.iter().map(ToString::to_string));
     rows
 }

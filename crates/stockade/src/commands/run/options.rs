@@ -49,9 +49,12 @@ pub struct Options {
     #[arg(long, value_name = "user|root", help_heading = "Sandbox")]
     user: Option<String>,
     /// The kind of sandbox. Default: auto.
-    #[arg(long, value_name = "auto|namespace", help_heading = "Sandbox")]
+    #[arg(long, value_name = "auto|vm|namespace", help_heading = "Sandbox")]
     isolation: Option<String>,
-    /// The root filesystem. Default: host, this machine's system folders.
+    /// Let a VM run without KVM. Emulation is slow, and no security boundary.
+    #[arg(long, help_heading = "Sandbox")]
+    emulate: bool,
+    /// The root filesystem. Default: host, this machine's system folders; in a VM, base.
     #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
     image: Option<String>,
 
@@ -64,6 +67,9 @@ pub struct Options {
     /// The most CPUs, such as 1.5.
     #[arg(long, value_name = "COUNT", help_heading = "Limits")]
     cpus: Option<String>,
+    /// The size of a VM's disk. Default: 20GiB.
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    disk: Option<String>,
     /// The most processes and threads. Default: 4096.
     #[arg(long, value_name = "COUNT", help_heading = "Limits")]
     processes: Option<String>,
@@ -80,6 +86,7 @@ impl Options {
             env: self.env,
             tools: self.tool,
             isolation: self.isolation,
+            emulate: self.emulate,
             image: self.image,
             user: self.user,
             workspace_mode: self.workspace_mode,
@@ -88,6 +95,7 @@ impl Options {
             timeout: self.timeout,
             memory: self.memory,
             cpus: self.cpus,
+            disk: self.disk,
             processes: self.processes,
             workspace: self.workspace,
         };

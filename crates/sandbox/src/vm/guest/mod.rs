@@ -1,0 +1,126 @@
+//! The inside of a VM: this binary as PID 1.
+//!
+//! One thread runs the agent that namespace sandboxes have, and the others join it to the link.
+
+mod boot;
+mod command;
+mod identity;
+mod ports;
+mod trees;
+mod workload;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::link::{Link, Stream, locked};
+use super::protocol::{self, Preparation, Reply, Request};
+use crate::agent::Agent;
+use ports::HostPorts;
+use trees::Trees;
+use workload::Workload;
+
+/// On the kernel's command line, from where it comes into the environment of PID 1.
+pub(super) const MARK: &str = "STOCKADE_VM";
+/// The agent trusts the host.
+const ANY_LENGTH: usize = usize::MAX;
+const CONNECT_PAUSE: Duration = Duration::from_millis(10);
+
+struct Guest {
+    agent: Mutex<Agent>,
+    workload: Workload,
+    trees: Trees,
+    host_ports: HostPorts,
+}
+
+/// Never returns in a process that is a VM's PID 1.
+pub fn run_if_guest() {
+    if !rustix::process::getpid().is_init() || std::env::var_os(MARK).is_none() {
+        return;
+    }
+    if let Err(cause) = run() {
+        eprintln!("the guest agent failed: {cause}");
+        let _ = rustix::termios::tcdrain(rustix::stdio::stderr());
+    }
+    // An exit would bury that line under a kernel panic. QEMU ends rather than restart.
+    let _ = rustix::system::reboot(rustix::system::RebootCommand::Restart);
+    std::process::exit(1);
+}
+
+fn run() -> io::Result<()> {
+    let port = boot::bring_up()?;
+    let (workload, agent) = Workload::start()?;
+    let (trees, host_ports) = Default::default();
+    let guest = Arc::new(Guest { agent: Mutex::new(agent), workload, trees, host_ports });
+    Link::new(port.try_clone()?).follow_host(io::BufReader::new(Port(port)), |streams| {
+        let guest = Arc::clone(&guest);
+        // A request that fails closes its streams, which tells the host.
+        let _ = std::thread::Builder::new().spawn(move || guest.serve(&streams));
+    })
+}
+
+impl Guest {
+    fn serve(&self, streams: &[Stream]) -> io::Result<()> {
+        let [stream, others @ ..] = streams else { return Ok(()) };
+        match protocol::receive(stream, ANY_LENGTH)? {
+            Request::Prepare(preparation) => reply(stream, self.prepare(*preparation, stream)),
+            Request::Start(command) => {
+                let [stdin, keyboard] = others else { return Ok(()) };
+                let mut agent = locked(&self.agent);
+                agent.set_owner(command.user.map_or(0, |(uid, _)| uid));
+                let started = agent.start(command.clone());
+                drop(agent);
+                command::relay(started, &command.streams, [stream, stdin, keyboard])
+            }
+            Request::Connect(address) => ports::connect(address, stream),
+            Request::SetClock(now) => reply(stream, identity::correct_clock(now)),
+            Request::Freeze => reply(stream, self.workload.freeze(true)),
+            Request::Thaw(now) => {
+                reply(stream, identity::correct_clock(now).and(self.workload.freeze(false)))
+            }
+            Request::Measure => reply(stream, self.workload.measure()),
+            Request::Finish => reply(stream, self.workload.finish()),
+            Request::SendChanges { slot } => self.trees.send_changes(slot, stream),
+        }
+    }
+
+    fn prepare(&self, mut preparation: Preparation, stream: &Stream) -> io::Result<()> {
+        identity::renew(&preparation).map_err(during("take on a new identity"))?;
+        let Preparation { furnishing, trees, .. } = &mut preparation;
+        for file in &mut furnishing.trust {
+            file.bytes = protocol::receive_bytes(stream, ANY_LENGTH)?;
+        }
+        furnishing.apply().map_err(during("write the account and the settings"))?;
+        self.trees.place(trees, (furnishing.account.uid, furnishing.account.gid), stream)?;
+        self.host_ports.open(&preparation.host_ports).map_err(during("open a host port"))?;
+        self.workload.limit(preparation.processes).map_err(during("limit the processes"))?;
+        self.workload.freeze(false)
+    }
+}
+
+fn reply<T: Serialize>(stream: &Stream, outcome: io::Result<T>) -> io::Result<()> {
+    let reply: Reply<T> = outcome.map_err(|cause| cause.to_string());
+    protocol::send(stream, &reply)
+}
+
+/// `action` completes "could not ...".
+fn during<E: Into<io::Error>>(action: impl std::fmt::Display) -> impl Fn(E) -> io::Error {
+    move |cause| io::Error::other(format!("could not {action}: {}", cause.into()))
+}
+
+/// The port reads as ended until the kernel has heard that the host is there.
+struct Port(File);
+
+impl Read for Port {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.0.read(buffer)? {
+                0 => std::thread::sleep(CONNECT_PAUSE),
+                length => return Ok(length),
+            }
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! A VM from its restore to its end.
+
+use std::fs::File;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::thread::Builder;
+use std::time::Duration;
+
+use ipnet::Ipv4Net;
+use ring::rand::{SystemRandom, generate};
+use serde_json::json;
+use stockade_policy::Ports;
+
+use super::control::Control;
+use super::jail::{Jail, Order};
+use super::kit::Kit;
+use super::machine::{self, Origin};
+use super::protocol::{self, Metrics, Preparation, Request};
+use super::shares::{self, CopiedOut, Share, Trees};
+use super::snapshot::{DISK_FILE, IMAGE_FILE, Snapshot};
+use super::splice::splice;
+use super::{clock, disk, relay};
+use crate::agent::{Command, Process};
+use crate::error::{Result, SandboxError, Step};
+use crate::image::Furnishing;
+use crate::limits::{Applied, Mechanism};
+use crate::wall::{RaisedWall, WallPlan};
+use crate::worker::Worker;
+
+/// After the commands have been killed, for their last output to arrive.
+const LAST_OUTPUT: Duration = Duration::from_secs(2);
+/// In seconds. The guest lists a tree once it has unpacked it.
+const UNPACK_PATIENCE: u32 = 300;
+
+/// A VM whose state is being loaded. Other start-up work can overlap with that.
+pub struct Starting {
+    jail: Jail,
+    files: Files,
+    trees: Trees,
+}
+
+/// What makes a clone one sandbox's own.
+pub struct Plan {
+    pub furnishing: Furnishing,
+    pub shares: Vec<Share>,
+    pub processes: Option<u32>,
+    pub host_ports: Vec<u16>,
+}
+
+/// Dropping it kills QEMU, and copies nothing out.
+pub struct Vm {
+    pub(super) control: Arc<Control>,
+    pub(super) files: Files,
+    pub(super) trees: Trees,
+    processes: Option<u32>,
+    unread: Vec<PathBuf>,
+    killed: OnceLock<()>,
+    _clock: Worker,
+}
+
+pub(super) struct Files {
+    pub kit: Kit,
+    pub snapshot: Snapshot,
+    pub image: File,
+    /// It has no name, so it goes with its last holder, however that ends.
+    pub disk: File,
+}
+
+#[derive(Debug)]
+pub struct Ended {
+    /// An error says why the agent did not answer.
+    pub metrics: std::result::Result<Metrics, String>,
+    pub copies: Vec<CopiedOut>,
+}
+
+impl Starting {
+    /// The disk is made in `scratch`. Call it from a thread that outlives the VM.
+    pub fn new(
+        kit: Kit,
+        snapshot: Snapshot,
+        scratch: &Path,
+        cpu_time: Option<f64>,
+        network: (WallPlan, &[(Ipv4Net, Ports)]),
+    ) -> Result<(Self, RaisedWall)> {
+        let folder = &snapshot.folder;
+        let image = File::open(folder.join(IMAGE_FILE)).step("open the VM's image")?;
+        let copy = || {
+            let disk = tempfile::tempfile_in(scratch)?;
+            disk::copy_sparse(&File::open(folder.join(DISK_FILE))?, &disk).map(|()| disk)
+        };
+        let disk = copy().step(format_args!("make the VM's disk in {}", scratch.display()))?;
+        let (jail, wall) = Jail::start(Order {
+            kit: &kit,
+            accelerator: snapshot.accelerator(),
+            shape: snapshot.shape(),
+            origin: Origin::Restore,
+            folder,
+            image: &image,
+            disk: &disk,
+            cpu_time,
+            network: Some(network),
+        })?;
+        let load = || {
+            let mut monitor = jail.monitor();
+            monitor.plan_migration(true).and_then(|()| monitor.load_file(machine::STATE))
+        };
+        load().map_err(|cause| jail.error("start the VM", &cause))?;
+        let trees = Trees::load(folder)?;
+        Ok((Self { jail, files: Files { kit, snapshot, image, disk }, trees }, wall))
+    }
+
+    /// No command, new or saved, runs until the guest has its own entropy, name and time.
+    pub fn finish(self, mut plan: Plan) -> Result<Vm> {
+        let Self { jail, files, mut trees } = self;
+        // A mount must come after those above it.
+        plan.shares.sort_by_key(|share| share.target.components().count());
+        let placements = trees.plan(&plan.shares)?;
+        let is_new: Vec<bool> = placements.iter().map(|tree| tree.is_new).collect();
+        let trust = plan.furnishing.trust.iter_mut().map(|file| std::mem::take(&mut file.bytes));
+        let trust: Vec<Vec<u8>> = trust.collect();
+
+        let begin = || {
+            let mut monitor = jail.monitor();
+            monitor.await_migration()?;
+            monitor.run("cont", json!({}))?;
+            jail.link.restart()?;
+            let [stream] = jail.link.open()?;
+            stream.set_patience(Some(UNPACK_PATIENCE));
+            let preparation = Preparation {
+                entropy: random()?,
+                now: clock::now(),
+                machine_id: hex::encode(random::<16>()?),
+                furnishing: plan.furnishing,
+                processes: plan.processes,
+                host_ports: plan.host_ports,
+                trees: placements,
+            };
+            protocol::send(&stream, &Request::Prepare(Box::new(preparation)))?;
+            trust.iter().try_for_each(|bytes| protocol::send_bytes(&stream, bytes))?;
+            io::Result::Ok(stream)
+        };
+        let failed = |cause| jail.error("start the VM", &cause);
+        let stream = begin().map_err(failed)?;
+        let mut unread = Vec::new();
+        for (share, _) in plan.shares.iter().zip(is_new).filter(|(_, is_new)| *is_new) {
+            let sent = trees.send(share, &stream);
+            unread.extend(sent.map_err(|error| jail.link.failure().map_or(error, failed))?);
+        }
+        protocol::receive_reply::<()>(&stream).map_err(failed)?;
+
+        Ok(Vm {
+            _clock: clock::keep_right(Arc::clone(&jail.link)).map_err(failed)?,
+            control: Arc::new(Control::new(jail)),
+            processes: plan.processes,
+            killed: OnceLock::new(),
+            files,
+            trees,
+            unread,
+        })
+    }
+}
+
+impl Vm {
+    pub fn start(&self, command: Command) -> io::Result<Process> {
+        let jail = &self.control.jail;
+        let (process, far) = jail.sandbox.agent().open_streams(&command.streams)?;
+        relay::start(&jail.link, command, far).map(|()| process)
+    }
+
+    /// A socket that leads to a server inside. It blocks.
+    pub fn connect(&self, address: SocketAddr) -> io::Result<OwnedFd> {
+        let (stream, ()) = self.control.ask(&Request::Connect(address))?;
+        stream.set_patience(None);
+        let (near, far) = UnixStream::pair()?;
+        Builder::new().spawn(move || splice(&stream, &far))?;
+        Ok(near.into())
+    }
+
+    /// Stops the virtual CPUs. Calls nest: each needs its own [`Self::thaw`].
+    pub fn freeze(&self) -> io::Result<()> {
+        self.control.freeze()
+    }
+
+    pub fn thaw(&self) -> io::Result<()> {
+        self.control.thaw()
+    }
+
+    pub fn metrics(&self) -> io::Result<Metrics> {
+        self.control.ask(&Request::Measure).map(|(_, metrics)| metrics)
+    }
+
+    /// Ends every command, and does not wait. The VM stays up for [`Self::end`].
+    pub fn kill(&self) {
+        if self.killed.set(()).is_err() {
+            return;
+        }
+        let (cut, control) = (self.control.jail.link.cutter(), Arc::clone(&self.control));
+        let kill = move || {
+            let _ = control.finish();
+            drop(control);
+            std::thread::sleep(LAST_OUTPUT);
+            cut();
+        };
+        if Builder::new().spawn(kill).is_err() {
+            self.control.jail.sandbox.kill();
+        }
+    }
+
+    /// Ends every command, copies the changes out, and ends QEMU. What cannot go in its proper
+    /// place is put under `set_aside`.
+    pub fn end(&self, set_aside: &Path) -> Ended {
+        let jail = &self.control.jail;
+        let metrics = self.control.finish();
+        let copy = |(slot, baseline): (u32, &crate::transfer::Baseline)| {
+            let source = baseline.source().to_owned();
+            let outcome = match metrics {
+                Ok(_) => {
+                    let place = set_aside.join(source.file_name().unwrap_or_default());
+                    let max_bytes = self.files.snapshot.shape().disk;
+                    shares::copy_out(&jail.link, slot, baseline, &place, max_bytes)
+                }
+                Err(_) => Err(SandboxError::new(
+                    format!("the changes to {} went with the VM", source.display()),
+                    "It is as you left it.",
+                )),
+            };
+            CopiedOut { source, outcome }
+        };
+        let copies = self.trees.returning().map(copy).collect();
+        let _ = std::fs::remove_dir(set_aside);
+        jail.sandbox.end();
+        Ended { metrics, copies }
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.files.snapshot
+    }
+
+    pub fn kit(&self) -> &Kit {
+        &self.files.kit
+    }
+
+    /// What could not be read on the host, and so is missing inside.
+    pub fn unread(&self) -> &[PathBuf] {
+        &self.unread
+    }
+
+    /// QEMU's uid.
+    pub fn host_uid(&self) -> u32 {
+        self.control.jail.sandbox.host_uid()
+    }
+
+    pub fn limits(&self) -> Vec<Applied> {
+        let shape = self.files.snapshot.shape();
+        let by_vm = |limit, value| Applied { limit, value, by: Mechanism::Vm };
+        let time = self.control.jail.sandbox.limits().into_iter().find(|one| one.limit == "cpus");
+        let inside =
+            |count: u32| Applied { by: Mechanism::Guest, ..by_vm("processes", count.into()) };
+        let fixed = [
+            by_vm("memory", shape.memory as f64),
+            time.unwrap_or(by_vm("cpus", shape.cpus.into())),
+            by_vm("disk", shape.disk as f64),
+        ];
+        fixed.into_iter().chain(self.processes.map(inside)).collect()
+    }
+}
+
+impl Drop for Vm {
+    fn drop(&mut self) {
+        self.control.jail.sandbox.end();
+    }
+}
+
+fn random<const N: usize>() -> io::Result<[u8; N]>
+where
+    [u8; N]: ring::rand::RandomlyConstructable,
+{
+    let bytes = generate(&SystemRandom::new()).map(ring::rand::Random::expose);
+    bytes.map_err(|_| io::Error::other("no random numbers are to be had"))
+}
