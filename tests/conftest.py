@@ -65,3 +65,10 @@ def backend(request, stockade):
         stockade.add_base_image()
         stockade.launch_flags += ["--image=base", "--isolation=namespace"]
     return request.param
+
+
+@pytest.fixture
+def vm(stockade):
+    """`stockade`, with each sandbox an emulated VM."""
+    stockade.use_vm()
+    return stockade

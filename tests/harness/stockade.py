@@ -11,7 +11,7 @@ import tempfile
 import textwrap
 from pathlib import Path
 
-from harness import base_image
+from harness import base_image, vm_kit
 from harness.machine import Machine
 from harness.process import PATIENCE, Background, Result, Shell, wait_until
 from harness.terminal import Terminal
@@ -32,6 +32,7 @@ class Stockade:
         self.account = machine.accounts[account]
         self.is_root = self.account.uid == 0
         self.binary = machine.binary
+        self._machine = machine
         # Given to each `run` before the test's own flags. A back end is chosen here.
         self.launch_flags: list[str] = []
         self._children: list[Background | Terminal] = []
@@ -106,6 +107,12 @@ class Stockade:
         if self._base_mount is None:
             self._base_mount = base_image.mount(self.binary, self.state, self.account)
         return self._base_mount.name
+
+    def use_vm(self) -> None:
+        """Makes every later sandbox an emulated VM on the base image."""
+        self.add_base_image()
+        vm_kit.install(self._machine, self.state, self._base_mount, self.account)
+        self.launch_flags = [*vm_kit.FLAGS]
 
     # The audit log and the vault.
 
