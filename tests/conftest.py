@@ -61,7 +61,9 @@ def stockade(request, machine):
 @pytest.fixture
 def backend(request, stockade):
     """Makes `stockade` launch on the back end that `on_each_backend` chose, and gives its name."""
-    if request.param != "host":
+    if request.param == "vm":
+        stockade.use_vm()
+    elif request.param == "image":
         stockade.add_base_image()
         stockade.launch_flags += ["--image=base", "--isolation=namespace"]
     return request.param

@@ -31,4 +31,5 @@ def on_each_backend(*backends: str):
     as one account only; `test_vm*.py` covers the other.
     """
     pairs = [(account, kind) for kind in [*backends, "image"] for account in ["root", "user"]]
+    pairs.append(("user", "vm"))
     return pytest.mark.parametrize(("stockade", "backend"), pairs, indirect=True)

@@ -45,7 +45,8 @@ impl Owners {
     /// For the guest's user namespace.
     pub fn maps(self) -> [Map; 2] {
         let exchanged = |id| match id {
-            0 => vec![(0, 0, RANGE_SIZE)],
+            // A line cannot span two of the parent's lines.
+            0 => vec![(0, 0, 1), (1, 1, RANGE_SIZE - 1)],
             id => {
                 vec![(0, id, 1), (1, 1, id - 1), (id, 0, 1), (id + 1, id + 1, RANGE_SIZE - id - 1)]
             }

@@ -2,7 +2,7 @@
 
 mod grants;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -12,6 +12,7 @@ use stockade_runtime::policy_files::{self, DEFAULT_FILE, LoadError, PolicyFile};
 use stockade_store::{Home, escape, escape_json, trust};
 
 use crate::failure::{Failure, Outcome};
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -241,12 +242,7 @@ fn print_json(value: &serde_json::Value) -> Outcome {
 }
 
 fn print(text: &str) -> Outcome {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::check(format!("cannot write to standard output: {cause}")))
-        }
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    output::line(text.trim_end_matches('\n')).map(|()| ExitCode::SUCCESS)
 }
 
 fn shown(path: &Path) -> String {
