@@ -65,9 +65,12 @@ pub fn find(text: &[u8], personal: bool, mut visit: impl FnMut(Anchor, usize)) {
             let group_start = (digit | letter) & free & runs(hex, MIN_NUMBER_BYTES);
             emit(Anchor::Ipv6, group_start & colon_soon);
 
-            let word_before = joiner << 1 & (two_letters << 3 | two_letters << 4);
+            let space = bits(Class::Space);
+            // One or two other bytes may end the word, as in `str. 5` and `José 5`.
+            let word_before = space << 1 & (letter << 2 | two_letters << 5 & !(space << 3));
+            let ordinal = digit & (two_letters >> 1 | two_letters >> 2);
             let mut word_after =
-                digit & (joiner >> 1 & two_letters >> 2 | joiner >> 2 & two_letters >> 3);
+                digit & (space >> 1 & (letter | ordinal) >> 2 | space >> 2 & two_letters >> 3);
             for _ in 0..4 {
                 word_after |= digit & word_after >> 1;
             }
@@ -90,10 +93,11 @@ enum Class {
     Joiner,
     HexOrColon,
     Backslash,
+    Space,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Masks([u64; 7]);
+struct Masks([u64; 8]);
 
 impl Masks {
     fn of(bytes: &[u8], personal: bool) -> Self {
@@ -104,7 +108,7 @@ impl Masks {
         });
         let (token, at_sign) = (mask(&block, is_token), mask(&block, |byte| byte == b'@'));
         if !personal {
-            return Self([token, at_sign, 0, 0, 0, 0, 0]);
+            return Self([token, at_sign, 0, 0, 0, 0, 0, 0]);
         }
         Self([
             token,
@@ -116,6 +120,7 @@ impl Masks {
             }),
             mask(&block, |byte| within(byte, b'0', b':') | within(byte | 0x20, b'a', b'f')),
             mask(&block, |byte| byte == b'\\'),
+            mask(&block, |byte| byte == b' '),
         ])
     }
 }

@@ -7,8 +7,10 @@
 mod anchors;
 mod custom;
 mod examples;
+mod fields;
 mod keys;
 mod kinds;
+mod personal;
 mod span;
 mod text;
 mod url;
@@ -98,12 +100,19 @@ impl Scan<'_> {
         if !secrets && !personal {
             return;
         }
+        // The groups of one number are each an anchor.
+        let mut number_end = 0;
+        let streets = self.wants(&DataType::Address);
         anchors::find(self.text, personal, |anchor, at| match anchor {
             Anchor::Token if secrets => keys::find(self, at),
-            Anchor::AtSign => _ = url::password(self, at),
+            Anchor::AtSign if !url::password(self, at) => personal::email(self, at),
+            Anchor::Number if at >= number_end => number_end = personal::number(self, at),
+            Anchor::Iban => personal::iban(self, at),
+            Anchor::Ipv6 => personal::ipv6(self, at),
+            Anchor::HouseNumber if streets => personal::street(self, at),
             _ => {}
         });
-        let _ = self.field;
+        fields::find(self, secrets, personal);
     }
 
     fn find_names(&mut self, names: &dyn NameFinder) {

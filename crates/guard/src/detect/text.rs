@@ -122,3 +122,31 @@ impl WordList {
         words(text).any(|word| self.has(word))
     }
 }
+
+/// Calls `with` on a short word in lower case, for a `match`. A longer word is passed as empty.
+pub fn in_lower_case<T>(word: &[u8], with: impl FnOnce(&[u8]) -> T) -> T {
+    let mut buffer = [0; 20];
+    let lower = buffer.get_mut(..word.len()).unwrap_or_default();
+    lower.iter_mut().zip(word).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
+    with(lower)
+}
+
+/// The length of the line break at `at`, written out or escaped, or else 0.
+pub fn line_break(text: &[u8], at: usize) -> usize {
+    match text.get(at..).unwrap_or_default() {
+        [b'\\', b'r', b'\\', b'n', ..] => 4,
+        [b'\r', b'\n', ..] | [b'\\', b'n', ..] => 2,
+        [b'\r' | b'\n', ..] => 1,
+        _ => 0,
+    }
+}
+
+pub fn ends_line(text: &[u8], at: usize) -> bool {
+    at >= text.len() || line_break(text, at) > 0
+}
+
+/// For the patterns that are written in this module's source.
+pub fn compile(pattern: &str, unicode: bool) -> regex::bytes::Regex {
+    let built = regex::bytes::RegexBuilder::new(pattern).unicode(unicode).build();
+    built.expect("the tests compile every built-in pattern")
+}

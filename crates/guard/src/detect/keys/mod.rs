@@ -2,6 +2,7 @@
 
 mod checks;
 mod formats;
+pub(super) mod pem;
 #[rustfmt::skip]
 mod providers;
 
@@ -9,11 +10,11 @@ use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
 
 use formats::{FORMATS, Format};
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::Regex;
 
 use super::anchors::is_token;
 use super::examples::{is_example_key, is_words};
-use super::text::{before, byte, run_end, starts_word};
+use super::text::{before, byte, compile, run_end, starts_word};
 use super::{MAX_MATCH_BYTES, Scan, Span};
 
 /// A run of repeated marks would otherwise be read once for each of them.
@@ -114,12 +115,15 @@ impl Index {
         let Format { head, tail, check, .. } = &FORMATS[number];
         let [compiled_head, compiled_tail] = &self.compiled[number];
         let rest = &text[mark.end..text.len().min(mark.start + MAX_MATCH_BYTES - MAX_HEAD_BYTES)];
-        let tail = compiled_tail.get_or_init(|| compile(&format!("^(?:{tail})"))).find(rest)?;
+        let tail =
+            compiled_tail.get_or_init(|| compile(&format!("^(?:{tail})"), false)).find(rest)?;
         let mut key = mark.start..mark.end + tail.end();
         if !head.is_empty() {
             let lead = &text[mark.start.saturating_sub(MAX_HEAD_BYTES)..mark.start];
-            key.start -=
-                compiled_head.get_or_init(|| compile(&format!("(?:{head})$"))).find(lead)?.len();
+            key.start -= compiled_head
+                .get_or_init(|| compile(&format!("(?:{head})$"), false))
+                .find(lead)?
+                .len();
         }
         let is_cut = byte(text, key.end).is_ascii_alphanumeric() && tail.end() < rest.len();
         // In a long run of base64, any short mark turns up after a `+` or a `/` sooner or later.
@@ -135,8 +139,4 @@ impl Index {
 
 fn hash([first, second, third]: [u8; 3]) -> usize {
     (u32::from_le_bytes([first, second, third, 0]).wrapping_mul(0x9E37_79B1) >> 16) as usize
-}
-
-fn compile(pattern: &str) -> Regex {
-    RegexBuilder::new(pattern).unicode(false).build().expect("the tests compile every format")
 }
