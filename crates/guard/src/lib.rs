@@ -6,6 +6,7 @@ mod encodings;
 mod escapes;
 pub mod injection;
 pub mod known;
+pub mod model;
 mod scrub;
 
 pub use decode::{
