@@ -8,6 +8,7 @@ mod environment;
 mod error;
 pub mod images;
 mod launch;
+pub mod models;
 pub mod policy_files;
 mod policy_source;
 mod publish;

@@ -7,7 +7,7 @@ mod output;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{audit, control, demo, doctor, image, policy, ps, run, secret, setup, snapshot};
+use commands::{audit, control, demo, doctor, image, policy, ps, run, scan, secret, setup, snapshot};
 use failure::{Failure, Outcome};
 
 /// Run an AI agent contained: an egress wall, a credential vault and an audit log.
@@ -46,6 +46,8 @@ enum Command {
     Secret(secret::Args),
     /// Write, check, question and approve policy files.
     Policy(policy::Args),
+    /// Run the content checks on files.
+    Scan(scan::Args),
     /// Prepare optional parts.
     Setup(setup::Args),
     /// Check that this machine can run sandboxes, and say how to fix it if not.
@@ -80,6 +82,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Audit(args) => audit::run(args),
         Command::Secret(args) => secret::run(args),
         Command::Policy(args) => policy::run(args),
+        Command::Scan(args) => scan::run(args),
         Command::Setup(args) => setup::run(args),
         Command::Doctor(args) => doctor::run(args),
     }

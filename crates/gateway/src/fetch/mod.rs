@@ -33,7 +33,7 @@ const USER_AGENT: &str = concat!("stockade/", env!("CARGO_PKG_VERSION"));
 
 /// Fetches from one site, and from wherever that site sends it.
 #[derive(Clone)]
-pub struct Fetcher(Arc<Shared>);
+pub struct Fetcher(Arc<Shared>, Duration);
 
 struct Shared {
     site: Url,
@@ -64,13 +64,21 @@ impl Fetcher {
     pub fn new(site: &Url) -> Result<Self, FetchError> {
         let fault = |cause: &dyn ToString| FetchError::new(site, cause.to_string());
         let tasks = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        Ok(Self(Arc::new(Shared {
-            site: site.clone(),
-            reach: OnceLock::new(),
-            proxy: UpstreamProxy::from_env().map_err(|cause| fault(&cause))?,
-            tls: OriginTls::new(&[]).map_err(|cause| fault(&cause))?,
-            tasks: tasks.map_err(|cause| fault(&cause))?,
-        })))
+        Ok(Self(
+            Arc::new(Shared {
+                site: site.clone(),
+                reach: OnceLock::new(),
+                proxy: UpstreamProxy::from_env().map_err(|cause| fault(&cause))?,
+                tls: OriginTls::new(&[]).map_err(|cause| fault(&cause))?,
+                tasks: tasks.map_err(|cause| fault(&cause))?,
+            }),
+            SILENCE,
+        ))
+    }
+
+    /// Changes how long the site may stay silent.
+    pub fn with_silence(self, silence: Duration) -> Self {
+        Self(self.0, silence)
     }
 
     /// Follows redirects, and returns the last reply whatever its status.
@@ -117,7 +125,7 @@ impl Fetcher {
     }
 
     fn within_silence<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        self.0.tasks.block_on(async { timeout(SILENCE, work).await.ok() })
+        self.0.tasks.block_on(async { timeout(self.1, work).await.ok() })
     }
 
     fn connect(&self, url: &Url) -> Result<Stream, String> {

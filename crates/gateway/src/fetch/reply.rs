@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use url::Url;
 
-use super::{FetchError, Fetcher, SILENCE};
+use super::{FetchError, Fetcher};
 
 const MAX_RESUMPTIONS: u8 = 5;
 
@@ -87,7 +87,7 @@ impl Reply {
                     continue;
                 }
                 Some(Some(Err(_))) => "the download broke off".to_owned(),
-                None => format!("nothing came for {} seconds", SILENCE.as_secs()),
+                None => format!("nothing came for {} seconds", self.fetcher.1.as_secs()),
             };
             self.body = self.resume().ok_or_else(|| self.fault(reason))?;
         }

@@ -8,6 +8,7 @@ pub mod image;
 pub mod policy;
 pub mod ps;
 pub mod run;
+pub mod scan;
 pub mod secret;
 pub mod setup;
 pub mod snapshot;

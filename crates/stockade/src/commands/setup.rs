@@ -1,5 +1,6 @@
 //! `stockade setup`
 
+mod models;
 mod vm;
 
 use crate::failure::Outcome;
@@ -14,10 +15,13 @@ pub struct Args {
 enum Part {
     /// Find QEMU, get a kernel and the base image, and boot a VM once.
     Vm(vm::Args),
+    /// Download models into the state folder. The default is the one that finds names in prose.
+    Models(models::Args),
 }
 
 pub fn run(args: Args) -> Outcome {
     match args.part {
         Part::Vm(args) => vm::run(args),
+        Part::Models(args) => models::run(args),
     }
 }

@@ -1,0 +1,24 @@
+//! `stockade scan`
+
+mod data;
+mod input;
+
+use crate::failure::Outcome;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    subject: Subject,
+}
+
+#[derive(clap::Subcommand)]
+enum Subject {
+    /// Find secrets and personal data, with the rules that redaction uses. Exits 1 on a find.
+    Data(data::Args),
+}
+
+pub fn run(args: Args) -> Outcome {
+    match args.subject {
+        Subject::Data(args) => data::run(args),
+    }
+}

@@ -1,0 +1,246 @@
+//! `stockade scan data`
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use serde::{Deserialize, Serialize};
+use stockade_guard::detect::{DataType, Detector, Exception, Pattern, Settings, Span};
+use stockade_runtime::models;
+use stockade_store::{Home, escape, escape_json};
+
+use super::input;
+use crate::failure::{Failure, Outcome};
+use crate::output;
+
+/// No more of a value is shown than this, or than a quarter of it.
+const MAX_SHOWN_CHARACTERS: usize = 4;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files, folders, or - for standard input.
+    #[arg(required = true, value_name = "FILE")]
+    paths: Vec<PathBuf>,
+    /// What to look for: secrets, pii or single types such as email. The default is all.
+    #[arg(long, value_delimiter = ',', value_name = "T,...")]
+    types: Vec<String>,
+    /// Read {"text"} on each line, and answer each with {"spans"}.
+    #[arg(long, conflicts_with = "json")]
+    jsonl: bool,
+    /// Print each find as a line of JSON.
+    #[arg(long)]
+    json: bool,
+    /// Also look for a pattern of your own. Repeatable.
+    #[arg(long, value_name = "NAME=REGEX")]
+    pattern: Vec<String>,
+    /// Leave out finds whose whole text matches. Repeatable.
+    #[arg(long, value_name = "REGEX")]
+    except: Vec<String>,
+    /// The model for names in prose: an installed one, or a folder that starts with / or ./
+    #[arg(long, value_name = "NAME|FOLDER")]
+    model: Option<String>,
+    /// Find names only by their field or column, which is far faster.
+    #[arg(long, conflicts_with = "model")]
+    no_model: bool,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let mut scanner = Scanner {
+        detector: Detector::new(settings(&args)?),
+        as_json: args.json,
+        text: Vec::new(),
+        files: 0,
+        finds: 0,
+        unread: 0,
+    };
+    for path in &args.paths {
+        match args.jsonl {
+            true => scanner.rows(path)?,
+            false => scanner.walk(path),
+        }
+    }
+    let Scanner { files, finds, unread, .. } = scanner;
+    let count = |number, noun| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
+    if !args.jsonl && files > 0 {
+        output::say(format_args!("{} in {}", count(finds, "find"), count(files, "file")));
+    }
+    Ok(ExitCode::from(if unread > 0 { 2 } else { u8::from(finds > 0) }))
+}
+
+fn settings(args: &Args) -> Result<Settings, Failure> {
+    let mut settings = Settings::default();
+    let mut built_in: Vec<_> = args.types.iter().map(|name| name.trim()).collect();
+    for pattern in &args.pattern {
+        let parts = pattern.split_once('=');
+        let (name, regex) = parts.ok_or_else(|| {
+            Failure::input("--pattern takes NAME=REGEX, as in 'badge=EMP-\\d{6}'")
+        })?;
+        settings.patterns.push(Pattern::new(name, regex).map_err(Failure::input)?);
+        built_in.retain(|wanted| *wanted != name || DataType::named(name).is_some());
+    }
+    for regex in &args.except {
+        settings.exceptions.push(Exception::new(regex).map_err(Failure::input)?);
+    }
+    settings.types = match args.types.is_empty() {
+        true => DataType::built_in().collect(),
+        false => DataType::select(built_in).map_err(Failure::input)?,
+    };
+    if settings.types.contains(&DataType::PersonName) && !args.no_model {
+        let home = Home::discover().map_err(Failure::input)?;
+        settings.names = models::names(&home, args.model.as_deref()).map_err(Failure::input)?;
+        if settings.names.is_none() {
+            output::say(
+                "the names model is not installed, so names are found only in fields and columns. \
+                 `stockade setup models` installs it",
+            );
+        }
+    }
+    Ok(settings)
+}
+
+struct Scanner {
+    detector: Detector,
+    as_json: bool,
+    text: Vec<u8>,
+    files: usize,
+    finds: usize,
+    unread: usize,
+}
+
+/// Offsets count characters.
+#[derive(Serialize)]
+struct Place<'a> {
+    start: usize,
+    end: usize,
+    #[serde(rename = "type")]
+    kind: &'a str,
+}
+
+impl Scanner {
+    fn rows(&mut self, path: &Path) -> Result<(), Failure> {
+        #[derive(Deserialize)]
+        struct Row {
+            text: String,
+        }
+        #[derive(Serialize)]
+        struct Answer<'a> {
+            spans: Vec<Place<'a>>,
+        }
+        input::json_lines(path, r#"{"text": "..."}"#, |Row { text }| {
+            let found = self.detector.find(&text, None);
+            self.finds += found.len();
+            let mut position = Position::default();
+            let spans = found.iter().map(|span| position.pass(text.as_bytes(), span).0).collect();
+            output::line(to_json(&Answer { spans })?)
+        })
+    }
+
+    /// What cannot be read is reported, and the rest is still scanned.
+    fn walk(&mut self, root: &Path) {
+        let mut pending = vec![(root.to_owned(), !input::is_standard_input(root) && root.is_dir())];
+        while let Some((path, is_folder)) = pending.pop() {
+            let outcome = match is_folder {
+                true => children(&path)
+                    .map(|found| pending.extend(found))
+                    .map_err(|cause| input::unreadable(&path, cause)),
+                false => self.file(&path),
+            };
+            if let Err(failure) = outcome {
+                output::say(failure.message);
+                self.unread += 1;
+            }
+        }
+    }
+
+    fn file(&mut self, path: &Path) -> Result<(), Failure> {
+        #[derive(Serialize)]
+        struct Find<'a> {
+            file: &'a str,
+            line: usize,
+            column: usize,
+            #[serde(flatten)]
+            place: Place<'a>,
+            rule: &'a str,
+        }
+        input::read(path, &mut self.text)?;
+        let found = self.detector.find_bytes(&self.text, None);
+        (self.files, self.finds) = (self.files + 1, self.finds + found.len());
+        let (file, mut position) = (path.to_string_lossy(), Position::default());
+        let mut lines = Vec::new();
+        for span in &found {
+            let (place, line, column) = position.pass(&self.text, span);
+            let Span { kind, rule, .. } = span;
+            lines.push(match self.as_json {
+                true => to_json(&Find { file: &file, line, column, place, rule })?,
+                false => escape(&format!(
+                    "{file}:{line}:{column}: {kind} ({rule}) {}",
+                    hint(&self.text, span)
+                )),
+            });
+        }
+        if lines.is_empty() { Ok(()) } else { output::line(lines.join("\n")) }
+    }
+}
+
+/// Last first. Links and devices are passed over, and so are git's compressed objects.
+fn children(folder: &Path) -> std::io::Result<Vec<(PathBuf, bool)>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let (path, kind) = entry.and_then(|entry| Ok((entry.path(), entry.file_type()?)))?;
+        if kind.is_file() || (kind.is_dir() && !path.ends_with(".git/objects")) {
+            found.push((path, kind.is_dir()));
+        }
+    }
+    found.sort_by(|(left, _), (right, _)| right.as_os_str().cmp(left.as_os_str()));
+    Ok(found)
+}
+
+/// Enough to know a value by, and too little to use it. Nothing of a password is shown.
+fn hint(text: &[u8], span: &Span) -> String {
+    let value = String::from_utf8_lossy(&text[span.range()]);
+    let shown = match span.kind {
+        DataType::Credential | DataType::PrivateKey => 0,
+        _ => MAX_SHOWN_CHARACTERS.min(value.chars().count() / 4),
+    };
+    value.chars().take(shown).chain("****".chars()).collect()
+}
+
+fn to_json(value: &impl Serialize) -> Result<String, Failure> {
+    serde_json::to_string(value).map(|json| escape_json(&json)).map_err(Failure::input)
+}
+
+/// Counts characters and lines on the way through a text. All count from 0.
+#[derive(Default)]
+struct Position {
+    byte: usize,
+    character: usize,
+    line: usize,
+    column: usize,
+}
+
+impl Position {
+    /// Moves past a span. Returns its place, and its line and column counted from 1.
+    fn pass<'a>(&mut self, text: &[u8], span: &'a Span) -> (Place<'a>, usize, usize) {
+        self.advance(text, span.start);
+        let (start, line, column) = (self.character, self.line + 1, self.column + 1);
+        self.advance(text, span.end);
+        (Place { start, end: self.character, kind: span.kind.name() }, line, column)
+    }
+
+    fn advance(&mut self, text: &[u8], to: usize) {
+        let characters = |bytes: &[u8]| -> usize {
+            bytes
+                .utf8_chunks()
+                .map(|chunk| chunk.valid().chars().count() + chunk.invalid().len())
+                .sum()
+        };
+        let passed = &text[self.byte..to];
+        self.character += characters(passed);
+        self.line += passed.iter().filter(|&&byte| byte == b'\n').count();
+        self.column = match passed.iter().rposition(|&byte| byte == b'\n') {
+            Some(last) => characters(&passed[last + 1..]),
+            None => self.column + characters(passed),
+        };
+        self.byte = to;
+    }
+}
