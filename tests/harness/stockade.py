@@ -52,6 +52,8 @@ class Stockade:
             "HOME": str(self.home),
             "USER": self.account.name,
             "STOCKADE_HOME": str(self.state),
+            # So that no test looks for a real registry.
+            "STOCKADE_BASE_FROM": "images.test/debian",
         }
 
     # Sandboxes. `env` adds host-side variables; `cwd` defaults to the workspace.

@@ -35,9 +35,9 @@ def ssh(account: Stockade, address: str, port: int, public_key: str) -> None:
         *("-F", "-E", "-s", "-r", host_key, "-p", f"{address}:{port}"),
         *("-P", account.folder / "dropbear.pid"),
     )
-    wait_until(lambda: _is_listening(address, port), "the SSH server")
+    wait_until(lambda: is_listening(address, port), "the SSH server")
 
 
-def _is_listening(address: str, port: int) -> bool:
+def is_listening(address: str, port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((address, port)) == 0

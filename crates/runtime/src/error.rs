@@ -15,6 +15,9 @@ pub enum RuntimeError {
     Part(Box<dyn std::error::Error + Send + Sync>),
     #[error("{what}\n{remedy}")]
     Refused { what: String, remedy: String },
+    /// The operator's own input is at fault.
+    #[error("{what}\n{remedy}")]
+    Invalid { what: String, remedy: String },
     #[error("could not {action}: {cause}")]
     Io { action: &'static str, cause: io::Error },
 }
@@ -26,6 +29,10 @@ impl RuntimeError {
 
     pub(crate) fn refused(what: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self::Refused { what: what.into(), remedy: remedy.into() }
+    }
+
+    pub(crate) fn invalid(what: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::Invalid { what: what.into(), remedy: remedy.into() }
     }
 
     /// `action` completes "could not ...".

@@ -45,6 +45,12 @@ impl Supervisor {
         arguments: Vec<OsString>,
         streams: Streams,
     ) -> Result<Process, RuntimeError> {
+        let folder = self.folder.clone().into();
+        self.start_as(rule, Command { arguments, environment: vec![], folder, user: None, streams })
+    }
+
+    /// The command's variables are laid over the sandbox's own.
+    pub fn start_as(&self, rule: &str, mut command: Command) -> Result<Process, RuntimeError> {
         if self.is_paused() {
             let name = self.audit.name();
             return Err(RuntimeError::refused(
@@ -52,18 +58,17 @@ impl Supervisor {
                 format!("Run `stockade resume {name}` first."),
             ));
         }
-        let shown = checked_command(&arguments, &self.secrets)?;
+        let shown = checked_command(&command.arguments, &self.secrets)?;
+        for (name, value) in &command.environment {
+            let place = format!("the variable {}", name.display());
+            environment::refuse_brokered(&place, value, &self.secrets)?;
+        }
         self.audit.record_blocking(
             Event::new(Kind::Command, Verdict::Allow, rule).detail("command", shown),
         )?;
-        let environment = self.environment.clone().into_iter().collect();
-        let command = Command {
-            arguments,
-            environment,
-            folder: self.folder.clone().into(),
-            user: None,
-            streams,
-        };
+        let mut environment = self.environment.clone();
+        environment.extend(command.environment);
+        command.environment = environment.into_iter().collect();
         self.backend.start(command).map_err(RuntimeError::io("start the command"))
     }
 

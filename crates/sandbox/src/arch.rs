@@ -1,6 +1,6 @@
 //! All that differs between x86-64 and aarch64.
 
-pub(crate) use current::*;
+pub use current::*;
 
 /// Numbers that are the same on every architecture, and newer than some C libraries.
 pub(crate) const SYS_FCHMODAT2: i64 = 452;
@@ -8,6 +8,8 @@ pub(crate) const SYS_OPEN_TREE_ATTR: i64 = 467;
 
 #[cfg(target_arch = "x86_64")]
 mod current {
+    /// As images name it.
+    pub const ARCHITECTURE: &str = "amd64";
     pub const SECCOMP_ARCH: seccompiler::TargetArch = seccompiler::TargetArch::x86_64;
     /// Calls numbered from here belong to the x32 ABI, which would bypass a filter by number.
     pub const FIRST_FOREIGN_SYSCALL: u32 = 0x4000_0000;
@@ -23,6 +25,8 @@ mod current {
 
 #[cfg(target_arch = "aarch64")]
 mod current {
+    /// As images name it.
+    pub const ARCHITECTURE: &str = "arm64";
     pub const SECCOMP_ARCH: seccompiler::TargetArch = seccompiler::TargetArch::aarch64;
     pub const FIRST_FOREIGN_SYSCALL: u32 = u32::MAX;
     pub const EXTRA_CHMOD_SYSCALLS: &[(i64, u8)] = &[];

@@ -1,27 +1,56 @@
 //! Getting images: from a registry, from a file, or by building them.
 
-use std::fs::File;
-use std::path::Path;
+mod build;
+mod bundle;
+mod dockerfile;
+mod import;
+mod oci;
+mod registry;
 
-use stockade_sandbox::image::{Image, ImageConfig, ImageName, ImageStore};
+pub use build::{Additions, Bootstrap, Build, Instructions, RECIPES};
+pub use import::{Imported, import};
+pub use registry::{Login, Pull};
+use stockade_sandbox::image::{Image, ImageStore};
 use stockade_store::Home;
 
 use crate::RuntimeError;
+
+/// Is given one line at a time, safe to print.
+pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);
+
+type Result<T, E = RuntimeError> = std::result::Result<T, E>;
 
 pub fn store(home: &Home) -> ImageStore {
     ImageStore::new(home.state_dir().join("images"))
 }
 
 /// The image `base`, built first if it is missing.
-pub fn ensure_base(home: &Home, progress: &(dyn Fn(&str) + Sync)) -> Result<Image, RuntimeError> {
-    progress("looking for the image base");
-    Ok(store(home).open("base")?)
+pub fn ensure_base(home: &Home, progress: Progress<'_>) -> Result<Image> {
+    obtain(home, "base", progress)
 }
 
-pub fn import(home: &Home, source: &Path, name: &ImageName) -> Result<Image, RuntimeError> {
-    let store = store(home);
-    let mut draft = store.draft(None)?;
-    let file = File::open(source).map_err(RuntimeError::io("open the archive"))?;
-    draft.add_layer(file).map_err(RuntimeError::io("import the archive"))?;
-    Ok(draft.finish(ImageConfig::default(), &source.display().to_string(), Some(name))?)
+/// An image from the store, else from its recipe, else from its registry.
+fn obtain(home: &Home, name: &str, progress: Progress<'_>) -> Result<Image> {
+    if RECIPES.contains(&name) && store(home).find(name)?.is_none() {
+        progress(&format!("Building the image {name}, which is missing"));
+        return Build::of_recipe(home, name, progress).run();
+    }
+    find_or_pull(home, name, progress)
+}
+
+fn find_or_pull(home: &Home, name: &str, progress: Progress<'_>) -> Result<Image> {
+    if let Some(image) = store(home).find(name)? {
+        return Ok(image);
+    }
+    progress(&format!("Pulling {}, which is not in the store", stockade_store::escape(name)));
+    Pull { reference: name, name: None, login: None, plain_http: false }.run(home, progress)
+}
+
+/// As `12.3 MiB`.
+pub fn shown_size(bytes: u64) -> String {
+    match bytes {
+        ..0x10_0000 => format!("{} KiB", bytes.div_ceil(1 << 10)),
+        0x10_0000..0x4000_0000 => format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20)),
+        _ => format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)),
+    }
 }

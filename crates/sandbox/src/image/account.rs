@@ -7,12 +7,13 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use stockade_policy::GuestUser;
 
-use super::{Image, ImageConfig};
+use super::{Draft, Image, ImageConfig};
 use crate::error::{Result, SandboxError};
 
 const FIRST_USER: u32 = 1000;
 const NEW_USER_NAME: &str = "agent";
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// For an image that sets none.
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const FACTS_FILE: &str = "accounts-v1.json";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +61,15 @@ impl Image {
         // A file that is missing or half written is made again by the next start.
         let _ = fs::write(path, serde_json::json!(facts).to_string());
         Ok(facts)
+    }
+}
+
+impl Draft<'_> {
+    /// `wanted` is `user[:group]`, by name or number.
+    pub fn account(&mut self, wanted: &str) -> Option<Account> {
+        let [passwd, group] = ["/etc/passwd", "/etc/group"].map(|path| self.text(path));
+        let (passwd, group) = (passwd.unwrap_or_default(), group.unwrap_or_default());
+        Facts { passwd, group, has_bash: self.exists("/bin/bash") }.account(wanted).ok()
     }
 }
 

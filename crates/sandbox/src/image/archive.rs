@@ -50,14 +50,18 @@ impl Contents {
     /// `None` unless `path` leads to a small regular file.
     pub fn text(&self, path: impl AsRef<Path>) -> Option<String> {
         let Kind::File(extent) = self.tree.target(bytes(path.as_ref()))?.kind else { return None };
-        let mut text = Vec::new();
-        (extent.length <= MAX_READ_BYTES).then_some(())?;
-        ExtentReader::new(&self.file, extent).read_to_end(&mut text).ok()?;
-        Some(String::from_utf8_lossy(&text).into_owned())
+        read_text(&self.file, extent)
     }
 }
 
-fn bytes(path: &Path) -> &[u8] {
+pub(super) fn read_text(file: &File, extent: Extent) -> Option<String> {
+    let mut text = Vec::new();
+    (extent.length <= MAX_READ_BYTES).then_some(())?;
+    ExtentReader::new(file, extent).read_to_end(&mut text).ok()?;
+    Some(String::from_utf8_lossy(&text).into_owned())
+}
+
+pub(super) fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_encoded_bytes()
 }
 

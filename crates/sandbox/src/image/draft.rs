@@ -12,7 +12,7 @@ use super::index::{self, FORMAT_VERSION};
 use super::layer::{self, BUFFER_BYTES, MAX_IMAGE_BYTES, Spool};
 use super::staging::Staging;
 use super::stored::{ARCHIVE_FILE, CACHE_FOLDER, RECORD_FILE, Record};
-use super::tree::{Source, Tree};
+use super::tree::{Kind, Source, Tree};
 use super::{Image, ImageConfig, ImageName, ImageStore};
 use crate::error::{Result, Step};
 
@@ -50,6 +50,28 @@ impl<'a> Draft<'a> {
 
     pub fn is_empty(&self) -> bool {
         self.tree.names_in(b"/").next().is_none()
+    }
+
+    pub fn exists(&self, path: impl AsRef<Path>) -> bool {
+        self.kind_of(path.as_ref()).is_some()
+    }
+
+    pub fn is_folder(&self, path: impl AsRef<Path>) -> bool {
+        self.kind_of(path.as_ref()) == Some(&Kind::Folder)
+    }
+
+    /// `None` unless `path` leads to a small regular file.
+    pub(super) fn text(&mut self, path: &str) -> Option<String> {
+        let &Kind::File(extent) = self.kind_of(Path::new(path))? else { return None };
+        let file = match extent.source {
+            Source::Base => self.base.as_ref()?,
+            Source::Spool => self.spool.flushed().ok()?,
+        };
+        archive::read_text(file, extent)
+    }
+
+    fn kind_of(&self, path: &Path) -> Option<&Kind> {
+        self.tree.target(archive::bytes(path)).map(|node| &node.kind)
     }
 
     /// `origin` says where the image came from, for listings.

@@ -11,7 +11,7 @@ use super::digest::{Digest, Hashing};
 use super::tree::{Attributes, Extent, Kind, Source, Tree, WHITEOUT_PREFIX, components, invalid};
 
 /// Of all an image's layers once decompressed, which is what stops a compression bomb.
-pub(super) const MAX_IMAGE_BYTES: u64 = 64 << 30;
+pub const MAX_IMAGE_BYTES: u64 = 64 << 30;
 /// The tar reader keeps an entry's long names and extended headers in memory.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// Padding after the end of the archive, which counts towards its digest.

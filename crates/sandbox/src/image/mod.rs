@@ -21,14 +21,16 @@ mod stored;
 mod tests;
 mod tree;
 
-pub use account::Account;
+pub use account::{Account, DEFAULT_PATH};
 pub use archive::Contents;
 pub use config::ImageConfig;
 pub use digest::{Digest, Hashing};
 pub use draft::Draft;
 pub use furnishing::Furnishing;
-pub use layer::decompress;
-pub use name::ImageName;
+pub use layer::{MAX_IMAGE_BYTES, decompress};
+pub use name::{ImageName, SHORT_ID_DIGITS};
 pub use removal::{Kept, Pruned, Removal};
 pub use store::{ImageStore, Listed};
 pub use stored::Image;
+
+pub use crate::arch::ARCHITECTURE;

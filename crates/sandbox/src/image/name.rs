@@ -7,7 +7,7 @@ use crate::error::{Result, SandboxError};
 
 const MAX_NAME_BYTES: usize = 400;
 /// Ids are shown at this length, and a shorter prefix is not taken for one.
-pub(super) const SHORT_ID_DIGITS: usize = 12;
+pub const SHORT_ID_DIGITS: usize = 12;
 
 /// In its shortest form: `docker.io/library/debian:latest` and `debian` are one name.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -65,6 +65,11 @@ impl Image {
         &self.record.config
     }
 
+    /// Where it first came from.
+    pub fn origin(&self) -> &str {
+        &self.record.origin
+    }
+
     /// One plain tar: clean relative paths, parents before children, nothing below a symbolic link,
     /// no whiteouts, no devices and no entry for the root. Hard links follow their first name.
     pub fn archive(&self) -> PathBuf {

@@ -1,0 +1,161 @@
+//! Runs a row of a build's commands in one sandbox, and takes what they changed.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use stockade_policy::Flags;
+use stockade_sandbox::agent::{self, Ending, Streams};
+use stockade_sandbox::image::{Account, Image};
+use stockade_store::escape;
+
+use super::Build;
+use super::plan::{Command, Step};
+use crate::images::{Progress, Result};
+use crate::policy_files::{self, LoadedPolicy};
+use crate::{Launch, Outcome, Run, RuntimeError};
+
+/// Longer lines of output are shown in pieces.
+const MAX_LINE_BYTES: usize = 4096;
+/// What a pipe can hold. More, after a command has ended, comes from a process that it left behind.
+const MAX_LATE_BYTES: usize = 1 << 20;
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+
+/// Returns a layer.
+pub(super) fn run(
+    build: &Build<'_>,
+    flags: &Flags,
+    root: &Image,
+    account: &Account,
+    steps: &[Step],
+    scratch: &Path,
+) -> Result<File> {
+    // Commands see nothing of the host, not even the context folder.
+    let empty = tempfile::Builder::new().prefix(".stockade-build-").tempdir();
+    let empty = empty.map_err(RuntimeError::io("make an empty workspace"))?;
+    let flags = Flags { image: Some(root.id().into()), ..flags.clone() };
+    let launch = Launch {
+        home: build.home,
+        policy: policy(build, flags, empty.path())?,
+        command: &["image", "build", build.name].map(OsString::from),
+        current_folder: empty.path(),
+        host_variable: &|name| std::env::var_os(name),
+    };
+    let layer =
+        tempfile::tempfile_in(scratch).map_err(RuntimeError::io("make a file for the changes"))?;
+    let run = launch.start()?;
+    run.warnings().iter().for_each(|warning| (build.progress)(&format!("warning: {warning}")));
+
+    for (step, command) in steps.iter().filter_map(|step| Some((step, step.command()?))) {
+        (build.progress)(&step.label);
+        let ending = run_one(&run, command, account, build.progress);
+        if matches!(ending, Ok(Ending::Exited(0))) {
+            continue;
+        }
+        let summary = run.finish(ending.as_ref().unwrap_or(&Ending::Lost));
+        (build.on_summary)(&summary);
+        let how = match (ending?, summary.outcome) {
+            (Ending::NotStarted(cause), _) => {
+                format!("{} could not start: {cause}", escape(&command.arguments[0]))
+            }
+            (_, Outcome::Exited(status)) => format!("it exited with {status}"),
+            (_, Outcome::TimedOut) => "it timed out".into(),
+            _ => "its sandbox was ended".into(),
+        };
+        let remedy = match summary.tally.is_ok_and(|tally| tally.refused() > 0) {
+            true => format!(
+                "If it needs a host that was refused, pass --allow HOST. See `stockade audit \
+                 --sandbox {} --verdict deny`.",
+                summary.name
+            ),
+            false => "Nothing was built.".into(),
+        };
+        return Err(RuntimeError::refused(format!("{}: {how}", step.label), remedy));
+    }
+    let written = run.layer(&layer);
+    let summary = run.finish(&Ending::Exited(0));
+    (build.on_summary)(&summary);
+    written?;
+    summary.tally?;
+    Ok(layer)
+}
+
+pub(super) fn policy(build: &Build<'_>, flags: Flags, workspace: &Path) -> Result<LoadedPolicy> {
+    let flags = Flags {
+        isolation: Some("namespace".into()),
+        user: Some("root".into()),
+        workspace: Some(workspace.into()),
+        workspace_mode: Some("readonly".into()),
+        ..flags
+    };
+    policy_files::load(build.home, build.policy_file.as_deref(), &flags, workspace)
+        .map_err(|error| RuntimeError::invalid(error.to_string(), "Nothing was built."))
+}
+
+fn run_one(
+    run: &Run,
+    command: &Command,
+    account: &Account,
+    progress: Progress<'_>,
+) -> Result<Ending> {
+    let Account { name, home, uid, gid, .. } = account;
+    let own = [("HOME", home.as_os_str()), ("USER", name.as_ref()), ("LOGNAME", name.as_ref())];
+    let own = own.into_iter().map(|(name, value)| (name.into(), value.into()));
+    let given = command.environment.iter().map(|(name, value)| (name.into(), value.into()));
+    let mut process = run.supervisor.start_as(
+        "build",
+        agent::Command {
+            arguments: command.arguments.iter().map(OsString::from).collect(),
+            environment: own.chain(given).collect(),
+            folder: command.folder.clone().into(),
+            user: ((*uid, *gid) != (0, 0)).then_some((*uid, *gid)),
+            streams: Streams { stderr: None, ..Streams::PIPES },
+        },
+    )?;
+    drop(process.stdin.take());
+    let (output, has_ended) = (process.stdout.take(), AtomicBool::new(false));
+    Ok(std::thread::scope(|scope| {
+        scope.spawn(|| output.map(|output| relay(output, &has_ended, progress)));
+        let ending = process.wait();
+        has_ended.store(true, Ordering::SeqCst);
+        ending
+    }))
+}
+
+/// It does not wait for the pipe to close, which a process in the background may hold for ever.
+fn relay(output: OwnedFd, has_ended: &AtomicBool, progress: Progress<'_>) {
+    let show = |line: &mut Vec<u8>| {
+        let text = String::from_utf8_lossy(line).replace('\t', "    ");
+        if !text.trim().is_empty() {
+            progress(&format!("  {}", escape(&text)));
+        }
+        line.clear();
+    };
+    let mut output = File::from(output);
+    let (mut line, mut buffer, mut late_bytes) = (Vec::new(), [0; MAX_LINE_BYTES], 0);
+    while late_bytes <= MAX_LATE_BYTES {
+        let is_late = has_ended.load(Ordering::SeqCst);
+        match poll(&mut [PollFd::new(&output, PollFlags::IN)], Some(&POLL_INTERVAL)) {
+            Ok(0) if is_late => break,
+            Ok(0) | Err(_) => continue,
+            Ok(_) => {}
+        }
+        let Ok(length @ 1..) = output.read(&mut buffer) else { break };
+        // A trickle counts as much as a flood, or it could hold the build up.
+        late_bytes += if is_late { MAX_LINE_BYTES } else { 0 };
+        for byte in &buffer[..length] {
+            match byte {
+                b'\n' | b'\r' => show(&mut line),
+                _ => line.push(*byte),
+            }
+            if line.len() >= MAX_LINE_BYTES {
+                show(&mut line);
+            }
+        }
+    }
+    show(&mut line);
+}
