@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use socket2::SockRef;
-use stockade_policy::{ConnectPermit, Destination, Host};
+use stockade_policy::{Bound, ConnectPermit, Destination, Host, Refusal};
 use stockade_store::{Event, Kind, Verdict};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
@@ -17,6 +17,7 @@ use crate::opening::Opening;
 use crate::record::{At, Lane};
 use crate::rejection::{Rejection, rule};
 use crate::relay::{relay, uninspected};
+use crate::scanning::screen_name;
 use crate::sniff::{Hello, Protocol};
 use crate::upstream::Traffic;
 use crate::wire::{Socket, Stream};
@@ -37,13 +38,26 @@ pub fn start(core: Arc<Core>, stream: TcpStream, dialled: SocketAddr, slot: impl
         core.control.until_running().await;
         let destination = Destination { host: core.host_at(dialled.ip()), port: dialled.port() };
         let verdict = core.control.policy().network.connect(&destination);
-        let need = if verdict.is_ok() { Need::Connect(destination.clone()) } else { Need::Nothing };
-        let guest = Opening::new(Box::new(Socket::new(stream, core.control.lease(need, &cut))));
+        let need = Need::Connect(destination.clone());
+        Connection { core, destination, cut, is_tls: false }.begin(stream, verdict, need).await;
+        drop(slot);
+    });
+}
+
+/// The same for a connection to `port` of the host's loopback.
+pub fn start_to_host_port(
+    core: Arc<Core>,
+    stream: TcpStream,
+    port: u16,
+    slot: impl Send + 'static,
+) {
+    let cut = core.control.new_cut();
+    spawn_until(&cut.clone(), async move {
+        core.control.until_running().await;
+        let (destination, verdict) =
+            (Destination::host_port(port), core.control.policy().host_port(port));
         let connection = Connection { core, destination, cut, is_tls: false };
-        match verdict {
-            Ok(permit) => connection.serve(guest, permit).await,
-            Err(refusal) => connection.explain(guest, refusal.into()).await,
-        }
+        connection.begin(stream, verdict, Need::HostPort(port)).await;
         drop(slot);
     });
 }
@@ -58,6 +72,42 @@ pub struct Connection {
 }
 
 impl Connection {
+    async fn begin(self, stream: TcpStream, verdict: Result<ConnectPermit, Refusal>, need: Need) {
+        let lease =
+            self.core.control.lease(if verdict.is_ok() { need } else { Need::Nothing }, &self.cut);
+        let guest = Opening::new(Box::new(Socket::new(stream, lease)));
+        // Nothing leaves, or is put on record, before the guest's own secrets are known.
+        let verdict = self.core.scanning.known().await.and_then(|known| {
+            let permit = verdict?;
+            screen_name(&self.core, known, &self.destination).map(|()| permit)
+        });
+        match verdict {
+            Ok(permit) if permit.is_host_port() => self.serve_host_port(guest, permit).await,
+            Ok(permit) => self.serve(guest, permit).await,
+            Err(rejection) => self.explain(guest, rejection).await,
+        }
+    }
+
+    /// Plain HTTP is inspected, since local models speak it. TLS there has the host's own certificate.
+    async fn serve_host_port(self, mut guest: Opening, permit: ConnectPermit) {
+        let bound = Bound { destination: &self.destination, path: None, is_model: true };
+        let mut origin = None;
+        if self.core.control.policy().inspects(bound) {
+            match self.listen_to_both(&mut guest, &permit, &mut origin).await {
+                Ok(protocol @ (Protocol::Http1 | Protocol::Http2))
+                    if !guest.starts_with(b"CONNECT ") =>
+                {
+                    drop(origin);
+                    let is_http2 = protocol == Protocol::Http2;
+                    return web::serve(self, guest.into_stream(), is_http2, Ok(permit)).await;
+                }
+                Ok(_) => {}
+                Err(rejection) => return self.refuse(&rejection),
+            }
+        }
+        self.relay(guest, &permit, origin, Traffic::Other).await;
+    }
+
     async fn serve(mut self, mut guest: Opening, permit: ConnectPermit) {
         let mut may_relay = !permit.http_only() && !self.is_web_port();
         // At most twice round: the connection, then what is inside its TLS.
@@ -162,7 +212,8 @@ impl Connection {
         origin: Option<Opening>,
         traffic: Traffic,
     ) {
-        let _lease = self.core.control.lease(Need::Relay(self.destination.clone()), &self.cut);
+        let need = Need::of(permit, Need::Relay(self.destination.clone()));
+        let _lease = self.core.control.lease(need, &self.cut);
         let protocol = if self.is_tls || guest.is_within_tls() { "tls" } else { "tcp" };
         let event = uninspected(permit.rule(), protocol).at(&self.destination);
         let origin = match origin {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
-use stockade_policy::{CanonicalPath, Destination, Policy};
+use stockade_policy::{CanonicalPath, ConnectPermit, Destination, Policy};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -145,6 +145,11 @@ impl State {
 }
 
 impl Need {
+    /// `usual`, unless the permit is for a port of the host, which the network's rules do not cover.
+    pub fn of(permit: &ConnectPermit, usual: Self) -> Self {
+        if permit.is_host_port() { Self::HostPort(permit.destination().port) } else { usual }
+    }
+
     fn is_met(&self, policy: &Policy) -> bool {
         let network = &policy.network;
         match self {

@@ -5,11 +5,16 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
 use ipnet::Ipv4Net;
+use stockade_guard::detect::NameFinder;
+use stockade_guard::known::KnownSecrets;
+use stockade_guard::redact::RedactorError;
+use stockade_guard::transform::BadExpression;
 use stockade_policy::{Destination, Host, Policy, Ports};
 use stockade_store::{Chain, Event, Kind, Verdict};
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
+use zeroize::Zeroizing;
 
 use crate::accept::accept_loop;
 use crate::authority::Authority;
@@ -17,10 +22,11 @@ use crate::control::{Control, Need, spawn_until};
 use crate::dns::{self, NameTable};
 use crate::record::{At, Lane, Recorder};
 use crate::rejection::{Rejection, rule};
+use crate::scanning::Scanning;
 use crate::secrets::Secrets;
 use crate::sync::lock;
 use crate::upstream::{Upstream, UpstreamProxy};
-use crate::{connection, limits, relay};
+use crate::{connection, limits};
 
 /// The kernel's filter around the sandbox.
 pub trait Wall: Send + Sync {
@@ -37,6 +43,12 @@ pub struct GatewayConfig {
     /// Trusted for origins, beside the host's own roots.
     pub extra_roots_pem: Vec<u8>,
     pub upstream_proxy: UpstreamProxy,
+    /// The secrets that the guest itself holds.
+    pub known: KnownSecrets,
+    /// The model that `redact.names_model` asks for.
+    pub names: Option<Arc<dyn NameFinder>>,
+    /// From [`Gateway::export_redactions`], so that placeholders keep their meaning.
+    pub saved_redactions: Option<Zeroizing<Vec<u8>>>,
 }
 
 /// Made inside the sandbox's network namespace.
@@ -52,6 +64,10 @@ pub enum GatewayError {
     ExtraRoots(String),
     #[error("the gateway cannot listen on the sandbox's sockets: {0}")]
     Listen(#[from] io::Error),
+    #[error(transparent)]
+    Redaction(#[from] RedactorError),
+    #[error(transparent)]
+    Transformation(#[from] BadExpression),
 }
 
 #[derive(Clone)]
@@ -61,6 +77,7 @@ pub(crate) struct Core {
     pub control: Arc<Control>,
     pub recorder: Recorder,
     pub secrets: Secrets,
+    pub scanning: Arc<Scanning>,
     pub authority: Authority,
     pub upstream: Upstream,
     pub wall: Arc<dyn Wall>,
@@ -73,6 +90,7 @@ pub(crate) struct Core {
 impl Gateway {
     pub fn new(config: GatewayConfig) -> Result<Self, GatewayError> {
         let range: Ipv4Net = config.policy.network.synthetic_range();
+        let scanning = Arc::new(Scanning::new(&config)?);
         let control = Arc::new(Control::new(config.policy));
         Ok(Self(Arc::new(Core {
             upstream: Upstream::new(
@@ -81,7 +99,8 @@ impl Gateway {
                 &config.extra_roots_pem,
             )?,
             control,
-            recorder: Recorder::new(config.audit, config.secrets.clone()),
+            recorder: Recorder::new(config.audit, config.secrets.clone(), scanning.clone()),
+            scanning,
             secrets: config.secrets,
             authority: config.authority,
             wall: config.wall,
@@ -112,7 +131,7 @@ impl Gateway {
         Ok(())
     }
 
-    /// Relays each connection, on record and unread, to `port` of the host's loopback.
+    /// Takes each connection to `port` of the host's loopback. What is not HTTP is relayed unread.
     pub fn serve_host_port(
         &self,
         listener: std::net::TcpListener,
@@ -120,9 +139,7 @@ impl Gateway {
     ) -> Result<(), GatewayError> {
         let core = self.0.clone();
         self.spawn(accept_loop(adopt(listener)?, limits::CONNECTIONS, move |stream, slot| {
-            let cut = core.control.new_cut();
-            let relay = relay::to_host_port(core.clone(), stream, port, cut.clone());
-            spawn_until(&cut, async move { (relay.await, slot) });
+            connection::start_to_host_port(core.clone(), stream, port, slot);
         }));
         Ok(())
     }
@@ -188,6 +205,11 @@ impl Gateway {
 
     pub fn authority(&self) -> &Authority {
         &self.0.authority
+    }
+
+    /// Which placeholder stands for which value. It holds the values, so keep it encrypted.
+    pub fn export_redactions(&self) -> Zeroizing<Vec<u8>> {
+        self.0.scanning.redactor.export()
     }
 
     /// Notes the counts of folded events. Call it before sealing the chain.

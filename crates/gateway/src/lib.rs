@@ -13,6 +13,7 @@ mod opening;
 mod record;
 mod rejection;
 mod relay;
+mod scanning;
 mod secrets;
 pub mod sigv4;
 mod sniff;

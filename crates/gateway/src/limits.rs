@@ -82,6 +82,17 @@ pub const REFRESH_BODY_BYTES: usize = 256 * KIB;
 /// Bytes of request bodies held whole at one time, over all requests.
 pub const BUFFERED_BYTES: usize = 256 * MIB;
 
+// Content
+
+/// A model request, or any other body or WebSocket message that is read whole; before and after decoding.
+pub const WHOLE_BODY_BYTES: usize = 32 * MIB;
+/// A body that states a length up to this is read whole even though it could stream.
+pub const SMALL_BODY_BYTES: usize = MIB;
+/// Scanning this much takes about as long as handing it to another thread.
+pub const INLINE_SCAN_BYTES: usize = 8 * KIB;
+/// Scans at once. Each may take several times its body in memory.
+pub const SCAN_THREADS: usize = 4;
+
 // Origins
 
 pub const RESOLVE: Duration = Duration::from_secs(15);

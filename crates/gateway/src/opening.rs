@@ -38,6 +38,10 @@ impl Opening {
         self.sniffer.is_empty()
     }
 
+    pub fn starts_with(&self, bytes: &[u8]) -> bool {
+        self.sniffer.starts_with(bytes)
+    }
+
     pub fn is_within_tls(&self) -> bool {
         self.sniffer.is_within_tls()
     }

@@ -1,6 +1,7 @@
 //! Why a lookup, a connection or a request did not go through, for the guest and for the log.
 
 use http::StatusCode;
+use stockade_guard::shapes::Api;
 use stockade_policy::Refusal;
 use stockade_store::{AuditError, Event, Kind, Verdict};
 
@@ -17,7 +18,6 @@ pub mod rule {
     pub const CONNECT_METHOD: &str = "connect-method";
     pub const BAD_REQUEST: &str = "bad-request";
     pub const GUEST_TLS: &str = "guest-tls";
-    pub const HOST_PORT: &str = "host-port";
     pub const WITHDRAWN: &str = "withdrawn";
     pub const FLOOD: &str = "flood";
 
@@ -30,6 +30,15 @@ pub mod rule {
     pub const OTHER_CREDENTIAL: &str = "other-credential";
     pub const TOKEN_HELD: &str = "token-held";
     pub const BODY_TOO_LARGE: &str = "body-too-large";
+
+    pub const KNOWN_SECRET: &str = "known-secret";
+    pub const PATTERN: &str = "pattern";
+    pub const NOT_INSPECTED: &str = "not-inspected";
+    pub const BODY_UNREADABLE: &str = "body-unreadable";
+    pub const SIGNED_REQUEST: &str = "signed-request";
+    pub const INDEX_UNAVAILABLE: &str = "index-unavailable";
+    pub const PROVIDER_TOOL: &str = "provider-tool";
+    pub const TRANSFORM: &str = "transform";
 
     pub const ORIGIN_UNRESOLVED: &str = "origin-unresolved";
     pub const ORIGIN_UNREACHABLE: &str = "origin-unreachable";
@@ -50,6 +59,8 @@ pub struct Rejection {
     pub rule: String,
     pub reason: String,
     pub remedy: Option<String>,
+    /// For a model request: whose shape of error its client expects.
+    pub api: Option<Api>,
 }
 
 impl Rejection {
@@ -59,6 +70,7 @@ impl Rejection {
             rule: rule.to_owned(),
             reason: reason.into(),
             remedy: None,
+            api: None,
         }
     }
 
@@ -96,7 +108,7 @@ impl Rejection {
 
 impl From<Refusal> for Rejection {
     fn from(Refusal { rule, reason, remedy }: Refusal) -> Self {
-        Self { status: StatusCode::FORBIDDEN, rule, reason, remedy }
+        Self { status: StatusCode::FORBIDDEN, rule, reason, remedy, api: None }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Inspects content, with no sockets.
 
+pub mod body;
 mod decode;
 pub mod detect;
 mod encodings;
@@ -7,7 +8,11 @@ mod escapes;
 pub mod injection;
 pub mod known;
 pub mod model;
+pub mod redact;
+pub mod reply;
 mod scrub;
+pub mod shapes;
+pub mod transform;
 
 pub use decode::{
     DecodeError, Decoder, MAX_CHUNK_BYTES, MAX_STACKED_ENCODINGS, SUPPORTED_ENCODINGS,

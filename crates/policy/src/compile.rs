@@ -40,6 +40,7 @@ impl Draft {
             let mut seen = HashSet::new();
             list.retain(|rule| seen.insert((rule.name.clone(), rule.pattern.to_string())));
         }
+        let (redact, transforms) = self.redact.compile(groups, &passthrough)?;
         let (routes, trust) = (self.routes.clone(), self.trust.clone());
         let network = NetworkPolicy {
             allow: rules,
@@ -53,7 +54,7 @@ impl Draft {
         warnings.extend(network_warnings(&network));
         let mut seen = HashSet::new();
         warnings.retain(|warning| seen.insert(warning.clone()));
-        Ok(Policy { sandbox, network, secrets, warnings })
+        Ok(Policy { sandbox, network, secrets, redact, transforms, warnings })
     }
 
     fn sandbox_settings(&self) -> Result<SandboxSettings, PolicyError> {

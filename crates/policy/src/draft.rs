@@ -12,6 +12,8 @@ use crate::error::{Place, PolicyError};
 use crate::host::{Destination, Host, Ports};
 use crate::network::Route;
 use crate::reader::{Setting, read_policy};
+use crate::redact::NamesModel;
+use crate::redact_draft::RedactDraft;
 use crate::sandbox::SandboxSettings;
 use crate::secret_draft::SecretDraft;
 
@@ -26,6 +28,7 @@ pub struct Draft {
     pub(crate) routes: Vec<Route>,
     pub(crate) synthetic_range: Option<Ipv4Net>,
     pub(crate) secrets: Vec<SecretDraft>,
+    pub(crate) redact: RedactDraft,
 }
 
 impl Draft {
@@ -49,6 +52,9 @@ impl Draft {
         let mounts = mounts.iter_mut().flat_map(|mount| [&mut mount.source, &mut mount.target]);
         for path in mounts.chain(workspace).chain(&mut self.trust) {
             *path = expand(path);
+        }
+        if let Some(NamesModel::Folder(folder)) = &mut self.redact.policy.names_model {
+            *folder = expand(folder);
         }
         for tool in tools {
             *tool = expand(Path::new(tool)).to_string_lossy().into_owned();

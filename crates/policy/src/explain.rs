@@ -7,6 +7,7 @@ use crate::error::{Place, PolicyError};
 use crate::host::{Destination, Host, Ports};
 use crate::path::CanonicalPath;
 use crate::policy::Policy;
+use crate::redact::{Bound, Treatment};
 use crate::refusal::Refusal;
 use crate::text::trim_pasted;
 
@@ -61,6 +62,9 @@ pub struct Answer {
     pub route: Option<std::net::SocketAddr>,
     /// The variables whose real values are attached.
     pub secrets: Vec<String>,
+    /// For a request that is not a model request.
+    pub redact: Treatment,
+    pub redact_model: Treatment,
 }
 
 impl Policy {
@@ -87,6 +91,11 @@ impl Policy {
             }
         };
         let (passthrough, http_only) = (connection.passthrough, connection.http_only);
-        Ok(Answer { rule, passthrough, http_only, route: connection.route, secrets })
+        let [redact, redact_model] = [false, true].map(|is_model| match passthrough && *tls {
+            true => Treatment::default(),
+            false => self.redact.treatment(Bound { destination, path: path.as_ref(), is_model }),
+        });
+        let route = connection.route;
+        Ok(Answer { rule, passthrough, http_only, route, secrets, redact, redact_model })
     }
 }

@@ -83,6 +83,11 @@ pub struct Destination {
 }
 
 impl Destination {
+    /// A port of the host's loopback.
+    pub fn host_port(port: u16) -> Self {
+        Self { host: Host::Name(HostName("localhost".into())), port }
+    }
+
     /// Reads `host[:port]`, as in a `Host` header.
     pub fn parse(authority: &str, default_port: u16) -> Result<Self, Refusal> {
         let (host, port) = split_port(authority);

@@ -7,6 +7,7 @@ use crate::host::parse_port;
 use crate::reader::Scalar::{Choice, Flag, Quantity, Text};
 use crate::reader::Shape::{List, Map, One, Table, Tables};
 use crate::reader::{Key, Setting};
+use crate::redact_keys::{REDACT, TRANSFORM, begin_transform};
 use crate::sandbox::{self, EnvSetting, GuestUser, Isolation, Mount, Publish, WorkspaceMode};
 use crate::secret::OtherCredentials;
 use crate::secret_draft::{RefreshDraft, SecretDraft, variable_name, vault_name};
@@ -16,7 +17,7 @@ use crate::units;
 pub(crate) const VERSION: u32 = 1;
 
 /// Tables that are part of the format but that this build cannot enforce.
-pub(crate) const NOT_ENFORCED: [&str; 3] = ["redact", "injection", "scope"];
+pub(crate) const NOT_ENFORCED: [&str; 2] = ["injection", "scope"];
 
 pub(crate) const POLICY: &[Key] = &[
     Key {
@@ -38,6 +39,16 @@ pub(crate) const POLICY: &[Key] = &[
         name: "secrets",
         about: "Credentials that the gateway attaches, and that the guest never holds.",
         shape: Tables(begin_secret, SECRET),
+    },
+    Key {
+        name: "redact",
+        about: "What becomes of secrets and personal data on their way out.",
+        shape: Table(|_, _| {}, REDACT),
+    },
+    Key {
+        name: "transform",
+        about: "Replacements in requests or replies, applied in order.",
+        shape: Tables(begin_transform, TRANSFORM),
     },
 ];
 
@@ -314,12 +325,12 @@ pub(crate) fn check_version(text: &str) -> Result<(), String> {
     }
 }
 
-fn set<T>(slot: &mut Option<T>, value: impl Into<T>) -> Result<(), PolicyError> {
+pub(crate) fn set<T>(slot: &mut Option<T>, value: impl Into<T>) -> Result<(), PolicyError> {
     *slot = Some(value.into());
     Ok(())
 }
 
-fn add<T: PartialEq>(
+pub(crate) fn add<T: PartialEq>(
     list: &mut Vec<T>,
     items: impl IntoIterator<Item = T>,
 ) -> Result<(), PolicyError> {
@@ -331,7 +342,7 @@ fn add<T: PartialEq>(
     Ok(())
 }
 
-fn add_entries(list: &mut Vec<Entry>, value: &Setting) -> Result<(), PolicyError> {
+pub(crate) fn add_entries(list: &mut Vec<Entry>, value: &Setting) -> Result<(), PolicyError> {
     list.extend(Entry::parse_list(value.text, value.place)?);
     Ok(())
 }

@@ -21,6 +21,9 @@ mod pattern;
 mod permit;
 mod policy;
 mod reader;
+mod redact;
+mod redact_draft;
+mod redact_keys;
 mod refusal;
 mod sandbox;
 mod schema;
@@ -42,6 +45,11 @@ pub use path::CanonicalPath;
 pub use pattern::Pattern;
 pub use permit::{AttachPermit, ConnectPermit, DialPermit, NameGrant, RequestPermit};
 pub use policy::Policy;
+pub use redact::{
+    Bound, CUSTOM_TYPE, CustomPattern, Direction, NamesModel, PII_TYPES, ProviderTools,
+    RedactAction, RedactPolicy, RedactRule, SECRET_TYPES, SecretGrant, Transform, Treatment,
+    TypeTreatment,
+};
 pub use refusal::Refusal;
 pub use sandbox::{
     EnvSetting, GuestUser, Isolation, Mount, Publish, SandboxSettings, WorkspaceMode, label,

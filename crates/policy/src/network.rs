@@ -167,6 +167,11 @@ impl NetworkPolicy {
         ranges.into_iter().collect()
     }
 
+    /// Whether an entry spells out this name, so that the guest chose no part of it.
+    pub fn lists(&self, name: &HostName) -> bool {
+        self.allow.iter().any(|rule| matches!(&rule.pattern.hosts, Hosts::Name(own) if own == name))
+    }
+
     /// Where the guest's resolver takes addresses from.
     pub fn synthetic_range(&self) -> Ipv4Net {
         self.synthetic_range

@@ -6,6 +6,8 @@ use crate::host::{Destination, Ports};
 use crate::path::CanonicalPath;
 use crate::secret::SecretBinding;
 
+pub(crate) const HOST_PORT_RULE: &str = "host-port";
+
 /// A name may be resolved.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NameGrant {
@@ -51,6 +53,11 @@ impl ConnectPermit {
     /// A path rule or a secret applies here, so a raw relay would get round it and must be refused.
     pub fn http_only(&self) -> bool {
         self.http_only
+    }
+
+    /// It leads to the host's loopback, by `sandbox.host_ports`.
+    pub fn is_host_port(&self) -> bool {
+        self.rule == HOST_PORT_RULE
     }
 
     /// Where to dial instead of resolving the name.

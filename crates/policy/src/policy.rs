@@ -6,8 +6,12 @@ use crate::compile::deny_rules;
 use crate::entry::Entry;
 use crate::error::{Place, PolicyError};
 use crate::groups::Groups;
+use crate::host::Destination;
 use crate::network::NetworkPolicy;
-use crate::permit::{AttachPermit, RequestPermit};
+use crate::path::CanonicalPath;
+use crate::permit::{AttachPermit, ConnectPermit, HOST_PORT_RULE, RequestPermit};
+use crate::redact::{Bound, Direction, ProviderTools, RedactPolicy, Transform};
+use crate::refusal::Refusal;
 use crate::sandbox::SandboxSettings;
 use crate::secret::{Refresh, SecretBinding};
 
@@ -17,6 +21,9 @@ pub struct Policy {
     pub sandbox: SandboxSettings,
     pub network: NetworkPolicy,
     pub secrets: Vec<SecretBinding>,
+    pub redact: RedactPolicy,
+    #[serde(rename = "transform")]
+    pub transforms: Vec<Transform>,
     /// For the operator, once, at launch.
     #[serde(skip)]
     pub warnings: Vec<String>,
@@ -43,6 +50,44 @@ impl Policy {
     pub fn refreshes_for(&self, request: &RequestPermit) -> Vec<(&SecretBinding, &Refresh)> {
         let endpoints = self.secrets.iter().filter_map(|b| Some((b, b.refresh.as_ref()?)));
         endpoints.filter(|(_, refresh)| refresh.matches(request)).collect()
+    }
+
+    /// May the guest reach this port of the host's loopback?
+    pub fn host_port(&self, port: u16) -> Result<ConnectPermit, Refusal> {
+        if !self.sandbox.host_ports.contains(&port) {
+            let refusal =
+                Refusal::new(HOST_PORT_RULE, "policy does not open this port of the host");
+            return Err(refusal.with_remedy(format!("--host-port {port}")));
+        }
+        Ok(ConnectPermit {
+            rule: HOST_PORT_RULE.into(),
+            destination: Destination::host_port(port),
+            passthrough: true,
+            http_only: false,
+            route: None,
+        })
+    }
+
+    /// May this path be requested, on a connection that has `permit`?
+    pub fn request(
+        &self,
+        permit: &ConnectPermit,
+        path: &CanonicalPath,
+    ) -> Result<RequestPermit, Refusal> {
+        if !permit.is_host_port() {
+            return self.network.request(permit, path);
+        }
+        let ConnectPermit { rule, destination, .. } = self.host_port(permit.destination.port)?;
+        Ok(RequestPermit { rule, destination, path: path.clone() })
+    }
+
+    /// Whether anything here depends on what such a request, or its reply, holds.
+    pub fn inspects(&self, bound: Bound) -> bool {
+        let transforms =
+            |direction| self.transforms.iter().any(|rule| rule.applies(direction, bound));
+        !self.redact.treatment(bound).types.is_empty()
+            || (bound.is_model && self.redact.provider_tools != ProviderTools::Allow)
+            || [Direction::Outbound, Direction::Inbound].into_iter().any(transforms)
     }
 
     /// A narrower policy, which also denies `pattern`: anything that `deny` accepts.

@@ -28,6 +28,8 @@ pub(crate) enum Shape {
 #[derive(Clone, Copy)]
 pub(crate) enum Scalar {
     Text,
+    /// Text in which spaces count, and which may be empty.
+    Verbatim,
     /// `Store` gets `true` or `false`.
     Flag,
     /// A number, or text such as `"2GiB"`.
@@ -110,7 +112,9 @@ impl Scalar {
         };
         let typed = setting.trimmed()?.replace(['-', '_'], "");
         let typed: String = typed.chars().map(narrow).collect();
-        if let Some(text) = words.iter().find(|word| word.eq_ignore_ascii_case(&typed)) {
+        if let Some(text) =
+            words.iter().find(|word| word.replace('_', "").eq_ignore_ascii_case(&typed))
+        {
             return store(draft, &Setting { text, ..setting });
         }
         let hint = nearest(&typed, words.iter().copied())
@@ -152,7 +156,7 @@ fn read_key(draft: &mut Draft, key: &Key, node: &Node) -> Result<(), PolicyError
     let read_value = |draft: &mut Draft, scalar: Scalar, store, node: &Node| {
         let text = match scalar {
             Scalar::Quantity => node.number_or_text(key.name)?,
-            Scalar::Text | Scalar::Choice(_) => node.text(key.name)?,
+            Scalar::Text | Scalar::Verbatim | Scalar::Choice(_) => node.text(key.name)?,
             Scalar::Flag => node.flag(key.name)?,
         };
         scalar.store(draft, store, setting(key, text, &node.place))
@@ -163,6 +167,10 @@ fn read_key(draft: &mut Draft, key: &Key, node: &Node) -> Result<(), PolicyError
     };
     match key.shape {
         Shape::One(scalar, store) => read_value(draft, scalar, store, node),
+        // Leaving out `types` means the default, so an empty list has to say that it means none.
+        Shape::List(Scalar::Choice(words @ ["none", ..]), store) if node.items().is_empty() => {
+            store(draft, &setting(key, words[0], &node.place))
+        }
         Shape::List(scalar, store) => {
             node.items().iter().try_for_each(|item| read_value(draft, scalar, store, item))
         }

@@ -34,6 +34,7 @@ fn property(key: &Key) -> Value {
 fn scalar(kind: Scalar) -> Value {
     match kind {
         Scalar::Text => json!({ "type": "string", "minLength": 1 }),
+        Scalar::Verbatim => json!({ "type": "string" }),
         Scalar::Flag => json!({ "type": "boolean" }),
         Scalar::Quantity => json!({ "type": ["number", "string"] }),
         Scalar::Choice(words) => json!({ "enum": words }),

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stockade_gateway::{Authority, Gateway, GatewayConfig, Secrets, TrustBundle, UpstreamProxy};
+use stockade_guard::detect::NameFinder;
 use stockade_sandbox::host_image::{choose_workspace, user_home};
 use stockade_sandbox::wall::RaisedWall;
 use stockade_store::{Chain, Event, Home, Kind, NewSandbox, Verdict};
@@ -19,7 +20,7 @@ use crate::publish::{self, PublishedPort};
 use crate::snapshots::{Origin, Resumed};
 use crate::supervisor::{State, Supervisor, checked_command};
 use crate::wall_link::{self, KernelWall};
-use crate::{Run, RuntimeError};
+use crate::{Run, RuntimeError, redaction};
 
 /// One agent's traffic does not need a thread for each core of a large machine.
 const MAX_GATEWAY_THREADS: usize = 4;
@@ -39,6 +40,7 @@ struct Checked {
     workspace: PathBuf,
     secrets: Secrets,
     passed: Environment,
+    names: Option<Arc<dyn NameFinder>>,
     resumed: Option<Resumed>,
     upstream_proxy: UpstreamProxy,
     published: Vec<PublishedPort>,
@@ -87,6 +89,7 @@ impl Launch<'_> {
                 None => environment::passed(&policy.sandbox.env, &secrets)?,
             },
             resumed,
+            names: redaction::names_model(self.home, &policy.redact)?,
             upstream_proxy: UpstreamProxy::from_env().map_err(RuntimeError::part)?,
             published: publish::bind(&policy.sandbox.publish)?,
             user_home,
@@ -109,12 +112,14 @@ impl Launch<'_> {
         let built = self.build_sandbox(&checked, starting, &authority, audit)?;
         let Built { backend, wall, variables, mut warnings } = built;
         let RaisedWall { wall, refusals, listeners } = wall;
-        let Checked { workspace, secrets, passed, upstream_proxy, published, resumed, .. } =
-            checked;
+        let Checked {
+            workspace, secrets, passed, upstream_proxy, published, resumed, names, ..
+        } = checked;
         let LoadedPolicy { policy, groups, extra_roots_pem, source, .. } = self.policy;
 
         let tasks = async_runtime().map_err(RuntimeError::io("start the gateway's threads"))?;
         let context = tasks.enter();
+        warnings.extend(redaction::names_warning(&policy.redact, names.is_some()));
         let gateway = Gateway::new(GatewayConfig {
             policy: policy.clone(),
             authority,
@@ -123,6 +128,12 @@ impl Launch<'_> {
             wall: Arc::new(KernelWall(wall)),
             extra_roots_pem,
             upstream_proxy,
+            known: Default::default(),
+            names,
+            saved_redactions: resumed
+                .as_ref()
+                .and_then(|from| from.redactions.clone())
+                .map(Into::into),
         })
         .map_err(RuntimeError::part)?;
         wall_link::serve(&gateway, listeners)?;

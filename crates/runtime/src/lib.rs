@@ -12,6 +12,7 @@ pub mod models;
 pub mod policy_files;
 mod policy_source;
 mod publish;
+mod redaction;
 mod run;
 pub mod snapshots;
 mod supervisor;

@@ -267,4 +267,8 @@ allow = [
 # [[secrets]]
 # env = "OPENAI_API_KEY"
 # hosts = ["api.openai.com"]        # allowed too
+
+# Secrets in model requests become placeholders, which are restored in replies.
+# [redact]
+# types = ["secrets", "pii"]        # personal data too
 "#;

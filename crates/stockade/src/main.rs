@@ -7,7 +7,9 @@ mod output;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{audit, control, demo, doctor, image, policy, ps, run, scan, secret, setup, snapshot};
+use commands::{
+    audit, control, demo, doctor, image, policy, ps, run, scan, secret, setup, snapshot,
+};
 use failure::{Failure, Outcome};
 
 /// Run an AI agent contained: an egress wall, a credential vault and an audit log.

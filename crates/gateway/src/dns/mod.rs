@@ -9,7 +9,8 @@ use std::sync::Arc;
 use hickory_proto::rr::RecordType;
 use message::{Answer, Question};
 pub use names::NameTable;
-use stockade_policy::{HostName, NameGrant};
+use stockade_guard::known::Matcher;
+use stockade_policy::{Destination, Host, HostName, NameGrant};
 use stockade_store::{Event, Kind, Verdict};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
@@ -21,6 +22,7 @@ use crate::gateway::Core;
 use crate::limits;
 use crate::record::Lane;
 use crate::rejection::{Rejection, rule};
+use crate::scanning::screen_name;
 use crate::sync::lock;
 
 pub async fn serve_udp(core: Arc<Core>, socket: UdpSocket) {
@@ -30,7 +32,7 @@ pub async fn serve_udp(core: Arc<Core>, socket: UdpSocket) {
             sleep(limits::ACCEPT_BACKOFF).await;
             continue;
         };
-        if let Some(reply) = message::reply(&packet[..length], |question| answer(&core, question)) {
+        if let Some(reply) = reply(&core, &packet[..length]).await {
             // A lost reply is asked for again.
             let _ = socket.send_to(&reply, guest).await;
         }
@@ -55,13 +57,19 @@ async fn answer_one(core: &Core, stream: &mut TcpStream) -> Option<()> {
     let length = usize::from(stream.read_u16().await.ok()?);
     let mut packet = (length <= limits::DNS_QUERY_BYTES).then(|| vec![0; length])?;
     stream.read_exact(&mut packet).await.ok()?;
-    let reply = message::reply(&packet, |question| answer(core, question))?;
+    let reply = reply(core, &packet).await?;
     let length = u16::try_from(reply.len()).ok()?;
     stream.write_all(&[&length.to_be_bytes(), &reply[..]].concat()).await.ok()
 }
 
-fn answer(core: &Core, question: &Question) -> Answer {
-    let (answer, event) = match judge(core, question) {
+/// Even a refused name is recorded, so the guest's secrets must be known first.
+async fn reply(core: &Core, packet: &[u8]) -> Option<Vec<u8>> {
+    let known = core.scanning.known().await;
+    message::reply(packet, |question| answer(core, known.clone(), question))
+}
+
+fn answer(core: &Core, known: Result<Arc<Matcher>, Rejection>, question: &Question) -> Answer {
+    let (answer, event) = match known.and_then(|known| judge(core, known, question)) {
         Err(rejection) => (Answer::NoSuchName, rejection.event(Kind::Dns)),
         Ok((name, grant)) => {
             let allowed = Event::new(Kind::Dns, Verdict::Allow, grant.rule());
@@ -81,8 +89,13 @@ fn answer(core: &Core, question: &Question) -> Answer {
     answer
 }
 
-fn judge(core: &Core, question: &Question) -> Result<(HostName, NameGrant), Rejection> {
+fn judge(
+    core: &Core,
+    known: Arc<Matcher>,
+    question: &Question,
+) -> Result<(HostName, NameGrant), Rejection> {
     let name = HostName::parse(&question.name)?;
+    screen_name(core, known, &Destination { host: Host::Name(name.clone()), port: 443 })?;
     let grant = core.control.policy().network.resolve(&name).map_err(|mut refusal| {
         // Allowing a reverse lookup would not give it an answer.
         refusal.remedy.take_if(|_| question.record_type == RecordType::PTR);

@@ -3,7 +3,7 @@
 mod fold;
 
 use std::collections::HashSet;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 pub use fold::Lane;
 use serde_json::Value;
@@ -11,19 +11,21 @@ use stockade_policy::Destination;
 use stockade_store::{AuditError, Chain, Event};
 
 use crate::limits;
+use crate::scanning::Scanning;
 use crate::secrets::Secrets;
 use crate::sync::lock;
 
 pub struct Recorder {
     chain: Chain,
     secrets: Secrets,
+    scanning: Arc<Scanning>,
     fold: Mutex<fold::Fold>,
     announced: Mutex<HashSet<(String, Destination)>>,
 }
 
 impl Recorder {
-    pub fn new(chain: Chain, secrets: Secrets) -> Self {
-        Self { chain, secrets, fold: Mutex::default(), announced: Mutex::default() }
+    pub fn new(chain: Chain, secrets: Secrets, scanning: Arc<Scanning>) -> Self {
+        Self { chain, secrets, scanning, fold: Mutex::default(), announced: Mutex::default() }
     }
 
     /// Resolves once the event is safely stored. Its action must wait for that.
@@ -61,15 +63,16 @@ impl Recorder {
 
     fn scrubbed(&self, mut event: Event) -> Event {
         let known = self.secrets.known();
-        if !known.is_empty() {
-            let details = event.detail.values_mut().filter_map(|value| match value {
-                Value::String(text) => Some(text),
-                _ => None,
-            });
-            let fields =
-                [&mut event.host, &mut event.method, &mut event.path].into_iter().flatten();
-            fields.chain(details).for_each(|text| known.scrub_text(text));
+        let details = event.detail.values_mut().filter_map(|value| match value {
+            Value::String(text) => Some(text),
+            _ => None,
+        });
+        let fields = [&mut event.host, &mut event.method, &mut event.path].into_iter().flatten();
+        for text in fields.chain(details) {
+            known.scrub_text(text);
+            self.scanning.mask_known(text);
         }
+        self.scanning.mask_patterns(&mut event);
         event
     }
 }

@@ -21,10 +21,6 @@ impl Known {
         Self { scrubber: Arc::new(Scrubber::new(&values)), lower_case: Scrubber::new(&lowered) }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.scrubber.is_empty()
-    }
-
     pub fn is_in_name(&self, name: &str) -> bool {
         self.both().any(|scrubber| scrubber.scrub(name.as_bytes()).is_some())
     }

@@ -110,6 +110,13 @@ impl Secrets {
         state.known.get_or_insert_with(|| Arc::new(Known::new(all))).clone()
     }
 
+    /// Whether `text` is, or holds, a value that must not reach the guest.
+    pub(crate) fn is_in(&self, text: &[u8]) -> bool {
+        // The scrubber leaves out the shortest values.
+        let is_it = |slot: &Slot| slot.value.as_ref().is_some_and(|value| value.expose() == text);
+        self.scrubber().scrub(text).is_some() || lock(&self.0.state).slots.values().any(is_it)
+    }
+
     pub(crate) fn uses_vault(&self) -> bool {
         self.0.vault.is_some()
     }

@@ -21,11 +21,14 @@ pub struct LimitEncodings;
 
 impl Stage<Request<Body>> for LimitEncodings {
     fn is_on(exchange: &Exchange) -> bool {
-        exchange.reads_reply()
+        exchange.reads_reply() || exchange.reads_messages()
     }
 
-    async fn apply(_: &mut Exchange, request: &mut Request<Body>) -> Result<(), Rejection> {
-        limit_encodings(request.headers_mut());
+    async fn apply(exchange: &mut Exchange, request: &mut Request<Body>) -> Result<(), Rejection> {
+        request.headers_mut().remove(SEC_WEBSOCKET_EXTENSIONS);
+        if exchange.reads_reply() {
+            limit_encodings(request.headers_mut());
+        }
         Ok(())
     }
 }
@@ -53,21 +56,29 @@ impl Stage<Response<Body>> for Decode {
         else {
             return Ok(());
         };
-        let stale: Vec<HeaderName> =
-            headers.keys().filter(|name| describes_encoded_bytes(name)).cloned().collect();
-        for name in stale {
-            headers.remove(name);
-        }
+        forget_encoding(headers);
         if !reply.body().is_end_stream() {
             let body = std::mem::take(reply.body_mut());
-            *reply.body_mut() = Body::wrap(Decoding { body, decoder });
+            *reply.body_mut() = decoded(body, decoder);
         }
         Ok(())
     }
 }
 
+pub(super) fn decoded(body: Body, decoder: Decoder) -> Body {
+    Body::wrap(Decoding { body, decoder })
+}
+
+/// Drops the headers that describe a body's bytes as they were sent.
+pub(super) fn forget_encoding(headers: &mut HeaderMap) {
+    let stale: Vec<HeaderName> =
+        headers.keys().filter(|name| describes_encoded_bytes(name)).cloned().collect();
+    for name in stale {
+        headers.remove(name);
+    }
+}
+
 fn limit_encodings(headers: &mut HeaderMap) {
-    headers.remove(SEC_WEBSOCKET_EXTENSIONS);
     if let Some(value) = headers.get_mut(GRPC_ACCEPT_ENCODING) {
         *value = IDENTITY;
     }
@@ -93,7 +104,12 @@ fn describes_encoded_bytes(name: &HeaderName) -> bool {
         || name == CONTENT_LENGTH
         || matches!(
             name.as_str(),
-            "content-md5" | "digest" | "content-digest" | "repr-digest" | "x-goog-hash"
+            "content-md5"
+                | "digest"
+                | "content-digest"
+                | "repr-digest"
+                | "x-goog-hash"
+                | "x-amz-content-sha256"
         )
         || name.as_str().starts_with("x-amz-checksum-")
 }
@@ -137,7 +153,7 @@ mod tests {
 
     #[test]
     fn only_what_can_be_decoded_is_asked_for() {
-        let cases: [(&[_], &[_]); 5] = [
+        let cases: [(&[_], &[_]); 4] = [
             (
                 &[("accept-encoding", "GZIP;q=0.5, dcb, br, *")],
                 &[("accept-encoding", "GZIP;q=0.5, br")],
@@ -148,7 +164,6 @@ mod tests {
                 &[("accept-encoding", "identity"), ("range", "x")],
             ),
             (&[("grpc-accept-encoding", "gzip")], &[("grpc-accept-encoding", "identity")]),
-            (&[("sec-websocket-extensions", "permessage-deflate")], &[]),
         ];
         for (asked, sent) in cases {
             let mut headers = headers::map(asked);

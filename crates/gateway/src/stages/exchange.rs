@@ -1,13 +1,18 @@
 //! What the stages know about one request and its reply.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use http::{Method, StatusCode};
-use stockade_policy::{CanonicalPath, ConnectPermit, Policy, RequestPermit, SecretBinding};
-use stockade_store::{Event, SecretValue};
+use stockade_guard::shapes::Api;
+use stockade_policy::{
+    Bound, CanonicalPath, ConnectPermit, Direction, Policy, RequestPermit, SecretBinding, Treatment,
+};
+use stockade_store::{Event, Kind, SecretValue, Verdict};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::attach::Edit;
+use super::content::Content;
+use super::redact::Reporter;
 use crate::connection::Connection;
 use crate::control::{Lease, Need};
 use crate::gateway::Core;
@@ -30,6 +35,16 @@ pub struct Exchange {
     /// The names of the secrets in those edits.
     pub(super) secrets: Vec<String>,
     pub(super) cookies_dropped: usize,
+    pub(super) is_host_port: bool,
+    /// Set for a model request.
+    pub(super) model: Option<Api>,
+    /// The request's body, if it is held whole. Change it with `replace_body`.
+    pub(super) content: Option<Content>,
+    /// The body is held but cannot be decoded, and policy lets it go all the same.
+    pub(super) is_unreadable: bool,
+    /// Why a stage cut off the request's body as it streamed.
+    pub(super) stopped: Arc<OnceLock<Rejection>>,
+    pub(super) restores: OnceLock<bool>,
     leases: Vec<Lease>,
     _slot: OwnedSemaphorePermit,
 }
@@ -43,13 +58,14 @@ impl Exchange {
     ) -> Result<Self, Rejection> {
         let Connection { core, destination, cut, .. } = &**connection;
         let policy = core.control.policy();
-        let permit = policy.network.request(connect, path)?;
+        let permit = policy.request(connect, path)?;
         let slot = core.requests.clone().try_acquire_owned().map_err(|_| {
             Rejection::unavailable(rule::OVERLOADED, "the sandbox has too many requests open")
                 .remedy("retry later")
         })?;
+        let need = Need::of(connect, Need::Request(destination.clone(), path.clone()));
         let mut exchange = Self {
-            leases: vec![core.control.lease(Need::Request(destination.clone(), path.clone()), cut)],
+            leases: vec![core.control.lease(need, cut)],
             connection: connection.clone(),
             policy,
             permit,
@@ -58,6 +74,12 @@ impl Exchange {
             edits: Vec::new(),
             secrets: Vec::new(),
             cookies_dropped: 0,
+            is_host_port: connect.is_host_port(),
+            model: None,
+            content: None,
+            is_unreadable: false,
+            stopped: Arc::default(),
+            restores: OnceLock::new(),
             _slot: slot,
         };
         let is_bound = exchange.bindings().next().is_some();
@@ -72,6 +94,41 @@ impl Exchange {
     /// Whether some stage needs the reply decoded.
     pub fn reads_reply(&self) -> bool {
         self.is_bound
+            || self.restores()
+            || self.transformations(Direction::Inbound).next().is_some()
+    }
+
+    /// Whether some stage reads a WebSocket's messages, in either direction.
+    pub fn reads_messages(&self) -> bool {
+        self.is_bound || self.inspects(self.model.is_some())
+    }
+
+    pub fn scrubs(&self) -> bool {
+        self.is_bound
+    }
+
+    /// The true cause of a failure, for this request's client. A body that was cut off fails the sending.
+    pub fn blame(&self, failure: Rejection) -> Rejection {
+        Rejection { api: self.model, ..self.stopped.get().cloned().unwrap_or(failure) }
+    }
+
+    /// Whether some stage reads the content, supposing that it is or is not for a model.
+    pub(super) fn inspects(&self, is_model: bool) -> bool {
+        self.policy.inspects(Bound { is_model, ..self.bound() })
+    }
+
+    pub(super) fn bound(&self) -> Bound<'_> {
+        let (destination, path) = (&self.connection.destination, Some(self.permit.path()));
+        Bound { destination, path, is_model: self.model.is_some() }
+    }
+
+    pub(super) fn treatment(&self) -> Treatment {
+        self.policy.redact.treatment(self.bound())
+    }
+
+    pub(super) fn reporter(&self) -> Reporter {
+        let request = self.describe(Event::new(Kind::Http, Verdict::Allow, self.permit.rule()));
+        Reporter { connection: self.connection.clone(), request }
     }
 
     pub fn note(&self, event: Event) {

@@ -2,15 +2,24 @@
 
 mod attach;
 mod choose;
+mod content;
 mod decode;
+mod edit_reply;
 mod exchange;
+mod messages;
+mod provider_tools;
 mod record;
+mod redact;
 mod refresh;
+mod restore;
 mod screen;
 mod scrub;
+mod transform;
+mod upload;
 
 pub use exchange::Exchange;
 use http::{Request, Response};
+pub use messages::{InboundMessages, OutboundMessages};
 pub use scrub::scrubbed;
 
 use crate::rejection::Rejection;
@@ -30,6 +39,12 @@ pub async fn outbound(
     request: &mut Request<Body>,
 ) -> Result<(), Rejection> {
     run::<screen::ScreenCredentials, _>(exchange, request).await?;
+    run::<content::ReadRequest, _>(exchange, request).await?;
+    run::<provider_tools::ScreenProviderTools, _>(exchange, request).await?;
+    run::<transform::Transform, _>(exchange, request).await?;
+    run::<redact::Redact, _>(exchange, request).await?;
+    // The exchange lasts as long as the reply does, and no stage below reads this.
+    exchange.content = None;
     run::<decode::LimitEncodings, _>(exchange, request).await?;
     run::<refresh::ChooseBodyCredentials, _>(exchange, request).await?;
     run::<choose::ChooseCredentials, _>(exchange, request).await?;
@@ -42,6 +57,8 @@ pub async fn inbound(exchange: &mut Exchange, reply: &mut Response<Body>) -> Res
     run::<decode::Decode, _>(exchange, reply).await?;
     run::<refresh::HoldTokens, _>(exchange, reply).await?;
     run::<scrub::Scrub, _>(exchange, reply).await?;
+    run::<transform::Transform, _>(exchange, reply).await?;
+    run::<restore::Restore, _>(exchange, reply).await?;
     run::<screen::RememberCookies, _>(exchange, reply).await
 }
 

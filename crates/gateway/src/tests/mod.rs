@@ -87,6 +87,9 @@ impl Bench {
             wall: wall.clone(),
             extra_roots_pem: origin_authority.certificate_pem().into(),
             upstream_proxy: UpstreamProxy::default(),
+            known: Default::default(),
+            names: None,
+            saved_redactions: None,
         })
         .unwrap();
 

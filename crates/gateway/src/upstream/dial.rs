@@ -1,7 +1,7 @@
 //! From a permitted destination to a connected socket: resolve, check each address, dial what was checked.
 
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
@@ -32,6 +32,12 @@ impl Upstream {
         traffic: Traffic,
         cut: &Cut,
     ) -> Result<Stream, UpstreamError> {
+        if permit.is_host_port() {
+            let port = permit.destination().port;
+            let loopback = [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
+            let (tcp, _) = race(loopback).await.map_err(UpstreamError::Unreachable)?;
+            return Ok(Box::new(Socket::new(tcp, self.control.lease(Need::HostPort(port), cut))));
+        }
         let hop = match traffic {
             _ if permit.route().is_some() => None,
             Traffic::Http => self.proxy.hop("http", permit.destination()),

@@ -12,6 +12,7 @@ pub fn admit<B>(
     request: &mut Request<B>,
     destination: &Destination,
     is_tls: bool,
+    is_host_port: bool,
 ) -> Result<CanonicalPath, Rejection> {
     if request.method() == Method::CONNECT {
         return Err(Rejection::refused(
@@ -23,7 +24,11 @@ pub fn admit<B>(
     if headers::has_other_transfer_coding(request.headers()) {
         return Err(bad_request("the only transfer coding understood is chunked"));
     }
-    let host = agreed_host(request, destination, is_tls)?;
+    let host = match claimed_host(request) {
+        // One service listens there, under whatever name the guest has for its loopback.
+        Some(host) if is_host_port => host,
+        _ => agreed_host(request, destination, is_tls)?,
+    };
     let target = request
         .uri()
         .path_and_query()
@@ -47,6 +52,11 @@ pub fn admit<B>(
     }
     fields.insert(HOST, host);
     Ok(path)
+}
+
+fn claimed_host<B>(request: &Request<B>) -> Option<HeaderValue> {
+    let in_target = || HeaderValue::from_str(request.uri().authority()?.as_str()).ok();
+    request.headers().get(HOST).cloned().or_else(in_target)
 }
 
 /// The host as the guest spelled it, since a signature may cover the spelling.
@@ -97,7 +107,9 @@ mod tests {
         let mut request = Request::builder().method(method).uri(target).body(()).unwrap();
         *request.headers_mut() = headers::map(fields);
         let destination = Destination::parse("a.test", 443).unwrap();
-        admit(&mut request, &destination, true).map(|_| request).map_err(|rejection| rejection.rule)
+        admit(&mut request, &destination, true, false)
+            .map(|_| request)
+            .map_err(|rejection| rejection.rule)
     }
 
     #[test]

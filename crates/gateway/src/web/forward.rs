@@ -49,14 +49,14 @@ async fn exchange(
     request: &mut Request<Body>,
 ) -> Result<Response<Body>, Rejection> {
     let core = &connection.core;
-    let path = admit(request, &connection.destination, connection.is_tls)?;
+    let path = admit(request, &connection.destination, connection.is_tls, permit.is_host_port())?;
     let mut exchange = Exchange::begin(connection, permit, request.method(), &path)?;
     let guest_upgrade = request.extensions_mut().remove::<OnUpgrade>();
     let guest_upgrade = guest_upgrade.filter(|_| headers::is_websocket_upgrade(request.headers()));
 
-    stages::outbound(&mut exchange, request).await?;
-    let (reply, in_use) =
-        core.upstream.send(permit, connection.is_tls, request, &core.buffers).await?;
+    stages::outbound(&mut exchange, request).await.map_err(|cause| exchange.blame(cause))?;
+    let sent = core.upstream.send(permit, connection.is_tls, request, &core.buffers).await;
+    let (reply, in_use) = sent.map_err(|cause| exchange.blame(cause.into()))?;
     let mut reply = reply.map(Body::Incoming);
 
     let upgrades = match (reply.status(), guest_upgrade) {
@@ -82,7 +82,7 @@ async fn exchange(
     headers::clean_reply(reply.headers_mut());
     // hyper picks the guest's version itself, but would follow an origin down to HTTP/1.0.
     *reply.version_mut() = Version::HTTP_11;
-    stages::inbound(&mut exchange, &mut reply).await?;
+    stages::inbound(&mut exchange, &mut reply).await.map_err(|cause| exchange.blame(cause))?;
 
     if let Some((guest, origin)) = upgrades {
         headers::set_websocket_upgrade(reply.headers_mut());
@@ -96,7 +96,7 @@ async fn exchange(
                 Some(error) => Rejection::origin_fault(rule::REPLY_UNREADABLE, error.to_string()),
                 None => UpstreamError::exchange(&**failure).into(),
             };
-            exchange.note(rejection.event(Kind::Http));
+            exchange.note(exchange.blame(rejection).event(Kind::Http));
         })
     }))
 }

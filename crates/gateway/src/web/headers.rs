@@ -18,6 +18,11 @@ pub fn items<'a>(
         .filter(|item| !item.is_empty())
 }
 
+/// The first `name` header, or nothing if it is absent or not text.
+pub fn text<'a>(headers: &'a HeaderMap, name: &HeaderName) -> &'a str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
 pub fn lists(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
     items(headers, name).any(|item| item.eq_ignore_ascii_case(token.as_bytes()))
 }

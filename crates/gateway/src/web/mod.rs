@@ -5,6 +5,8 @@ pub mod body;
 pub mod expect;
 mod forward;
 pub mod headers;
+mod messages;
+pub mod pump;
 mod refusal;
 mod upgrade;
 mod websocket;

@@ -26,19 +26,27 @@ pub fn reply(
         spawn_until(&connection.cut, timeout(limits::DRAIN, drain));
     }
 
-    let Rejection { status, rule, mut reason, remedy } = rejection;
+    let Rejection { status, rule, mut reason, remedy, api } = rejection;
     // A reason may quote an origin, such as the names in its certificate.
     connection.core.secrets.known().scrub_text(&mut reason);
     let destination = &connection.destination;
-    let json = serde_json::json!({
+    let advice = remedy.as_ref().filter(|_| api.is_some()).map(|text| format!(". Remedy: {text}"));
+    let message = format!("Stockade ({rule}): {reason}{}", advice.unwrap_or_default());
+    let mut json = match api {
+        Some(api) => api.error_body(status.as_u16(), &rule, &message),
+        // Where model SDKs look for the text to show.
+        None => serde_json::json!({ "error": { "type": "stockade", "message": message } }),
+    };
+    let own_fields = serde_json::json!({
         "rule": rule,
         "reason": reason,
         "remedy": remedy,
         "host": destination.host.to_string(),
         "port": destination.port,
-        // Where model SDKs look for the text to show.
-        "error": { "type": "stockade", "message": format!("Stockade ({rule}): {reason}") },
     });
+    for (name, value) in own_fields.as_object().into_iter().flatten() {
+        json[name] = value.clone();
+    }
     let mut reply = Response::new(Body::whole(format!("{json}\n")));
     *reply.status_mut() = status;
     reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));

@@ -8,8 +8,8 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use stockade_guard::{ScrubStream, Scrubber};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the origin sent a WebSocket frame that cannot be scrubbed: {0}")]
-pub struct FrameError(&'static str);
+#[error("a WebSocket frame cannot be inspected: {0}")]
+pub struct FrameError(pub(super) &'static str);
 
 /// A message that arrives as one frame leaves as one frame. Fragments may be cut at other places.
 #[derive(Default)]
@@ -45,6 +45,9 @@ impl FrameScrubber {
         output: &mut BytesMut,
     ) -> Result<bool, FrameError> {
         let Some((header, size)) = Header::parse(&self.input)? else { return Ok(false) };
+        if header.mask.is_some() {
+            return Err(FrameError("it is masked"));
+        }
         if header.opcode & CONTROL != 0 {
             let Some(payload) = self.input.get(size..size + header.length as usize) else {
                 return Ok(false);
@@ -106,27 +109,33 @@ struct Message {
 
 impl Message {
     fn start_frame(&mut self, last: bool, length: u64, output: &mut BytesMut) {
-        Header { last, opcode: std::mem::replace(&mut self.opcode, CONTINUATION), length }
-            .write(output);
+        Header {
+            last,
+            opcode: std::mem::replace(&mut self.opcode, CONTINUATION),
+            length,
+            mask: None,
+        }
+        .write(output);
     }
 }
 
-struct Header {
-    last: bool,
-    opcode: u8,
-    length: u64,
+pub(super) struct Header {
+    pub last: bool,
+    pub opcode: u8,
+    pub length: u64,
+    pub mask: Option<[u8; MASK_BYTES]>,
 }
 
 impl Header {
+    pub const MAX_BYTES: usize = 10 + MASK_BYTES;
+
     /// The header at the start of `bytes` and its size, if all of it is there (RFC 6455, 5.2).
-    fn parse(bytes: &[u8]) -> Result<Option<(Self, usize)>, FrameError> {
+    pub fn parse(bytes: &[u8]) -> Result<Option<(Self, usize)>, FrameError> {
         let &[first, second, ..] = bytes else { return Ok(None) };
         if first & RESERVED != 0 {
             return Err(FrameError("it uses an extension that was not agreed"));
         }
-        if second & MASKED != 0 {
-            return Err(FrameError("it is masked"));
-        }
+        let (is_masked, second) = (second & MASKED != 0, second & !MASKED);
         let size = match second {
             LENGTH_16 => 4,
             LENGTH_64 => 10,
@@ -134,34 +143,41 @@ impl Header {
         };
         let Some(mut extended) = bytes.get(2..size) else { return Ok(None) };
         let length = if extended.is_empty() { second.into() } else { extended.get_uint(size - 2) };
-        let header = Self { last: first & LAST != 0, opcode: first & OPCODE, length };
+        let mask = bytes[size..].first_chunk().copied().filter(|_| is_masked);
+        if is_masked && mask.is_none() {
+            return Ok(None);
+        }
+        let header = Self { last: first & LAST != 0, opcode: first & OPCODE, length, mask };
         let longest =
             if header.opcode & CONTROL != 0 { u64::from(LENGTH_16 - 1) } else { i64::MAX as u64 };
         if length > longest {
             return Err(FrameError("it is too long"));
         }
-        Ok(Some((header, size)))
+        Ok(Some((header, size + mask.map_or(0, |_| MASK_BYTES))))
     }
 
-    fn write(&self, output: &mut BytesMut) {
+    pub fn write(&self, output: &mut BytesMut) {
         output.put_u8(if self.last { LAST | self.opcode } else { self.opcode });
+        let masked = self.mask.map_or(0, |_| MASKED);
         if self.length < LENGTH_16.into() {
-            output.put_u8(self.length as u8);
+            output.put_u8(masked | self.length as u8);
         } else if let Ok(length) = u16::try_from(self.length) {
-            output.put_u8(LENGTH_16);
+            output.put_u8(masked | LENGTH_16);
             output.put_u16(length);
         } else {
-            output.put_u8(LENGTH_64);
+            output.put_u8(masked | LENGTH_64);
             output.put_u64(self.length);
         }
+        output.extend(self.mask.into_iter().flatten());
     }
 }
 
 const LAST: u8 = 0x80;
 const RESERVED: u8 = 0x70;
 const OPCODE: u8 = 0x0f;
-const CONTROL: u8 = 0x08;
-const CONTINUATION: u8 = 0;
+pub(super) const CONTROL: u8 = 0x08;
+pub(super) const MASK_BYTES: usize = 4;
+pub(super) const CONTINUATION: u8 = 0;
 const MASKED: u8 = 0x80;
 const LENGTH_16: u8 = 126;
 const LENGTH_64: u8 = 127;
@@ -176,7 +192,7 @@ mod tests {
 
     fn frame(last: bool, opcode: u8, payload: &[u8]) -> Vec<u8> {
         let mut bytes = BytesMut::new();
-        Header { last, opcode, length: payload.len() as u64 }.write(&mut bytes);
+        Header { last, opcode, length: payload.len() as u64, mask: None }.write(&mut bytes);
         [&bytes[..], payload].concat()
     }
 
@@ -240,7 +256,8 @@ mod tests {
 
     #[test]
     fn frames_that_could_hide_a_key_are_errors() {
-        let cases: [&[u8]; 4] = [&[0xc1, 0], &[0x81, 0x80], &[0x80, 0], &[0x89, 126, 1, 0]];
+        let cases: [&[u8]; 4] =
+            [&[0xc1, 0], &[0x81, 0x80, 0, 0, 0, 0], &[0x80, 0], &[0x89, 126, 1, 0]];
         for bytes in cases {
             FrameScrubber::default().push(bytes, &scrubber()).unwrap_err();
         }

@@ -63,7 +63,6 @@ fn a_bad_file_names_its_cause() {
         ("future = 1\nversion = 2", "upgrade"),
         ("```toml\nversion = 1\n```", "Markdown code fence"),
         ("// note\nversion = 1", "comments start with `#`"),
-        ("[redact]", "[redact] is not enforced"),
         ("[injection]\naction = 'block'", "[injection] is not enforced"),
         ("[[scope.urls]]", "[scope] is not enforced"),
     ] {
@@ -137,8 +136,8 @@ fn every_key_of_the_schema_is_read_and_documented() {
     assert!(keys.iter().any(|path| path == &["secrets", "refresh", "url"]));
     for path in keys {
         let name = path.last().unwrap();
-        // No key takes a boolean, so a known one objects to the type and not to the name.
-        assert_fails(load(&format!("{} = true", path.join("."))), &format!("`{name}` takes"));
+        // No key takes a date, so a known one objects to the type and not to the name.
+        assert_fails(load(&format!("{} = 2000-01-01", path.join("."))), &format!("`{name}` takes"));
         let mentions = [format!("`{name}`"), format!("[{name}]")];
         assert!(mentions.iter().any(|mention| manual.contains(mention)), "{name}");
     }

@@ -7,6 +7,7 @@ mod entries;
 mod files;
 mod names;
 mod paths;
+mod redaction;
 mod secrets;
 mod settings;
 

@@ -91,6 +91,7 @@ fn seal(supervisor: &Supervisor, name: &str) -> Result<Vec<u8>, RuntimeError> {
         passed: origin.passed.clone().into_iter().collect(),
         vault_entries: supervisor.secrets.vault_entries(),
         authority: supervisor.gateway.authority().save(),
+        redactions: Some(supervisor.gateway.export_redactions().to_vec()),
     };
     let json = SecretValue::new(serde_json::to_vec(&sealed).map_err(RuntimeError::part)?);
     Vault::open(&origin.home).seal(&format!("snapshot {name}"), &json).map_err(RuntimeError::part)

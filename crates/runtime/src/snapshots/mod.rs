@@ -53,6 +53,8 @@ struct Sealed {
     /// The brokered secrets that came from the vault.
     vault_entries: Vec<String>,
     authority: stockade_gateway::SavedAuthority,
+    /// The map of placeholders, which a saved conversation may still use.
+    redactions: Option<Vec<u8>>,
 }
 
 impl Snapshot {

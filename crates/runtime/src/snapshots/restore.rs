@@ -32,6 +32,7 @@ pub(crate) struct Resumed {
     pub snapshot: String,
     pub machine: PathBuf,
     pub authority: SavedAuthority,
+    pub redactions: Option<Vec<u8>>,
     pub passed: Environment,
     pub family: String,
     pub withdrawn: Vec<String>,
@@ -64,6 +65,7 @@ impl Restore<'_> {
         let run = launch.start_from(Some(Resumed {
             machine: folder.machine(),
             authority: sealed.authority,
+            redactions: sealed.redactions,
             passed: sealed.passed.into_iter().collect(),
             snapshot: snapshot.name,
             family: snapshot.family,

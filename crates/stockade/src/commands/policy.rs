@@ -1,6 +1,7 @@
 //! `stockade policy`: write, check, question and approve policy files.
 
 mod grants;
+mod redaction;
 
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
@@ -207,6 +208,8 @@ fn verdict_text(question: &Question, verdict: &Result<Answer, Refusal>) -> Strin
                 secrets => format!("{} is attached", secrets.join(", ")),
             };
             let mut rows = vec![("allowed", target), ("rule", answer.rule.clone()), ("key", key)];
+            rows.extend(redaction::treatment("model request", &answer.redact_model));
+            rows.extend(redaction::treatment("other request", &answer.redact));
             if answer.passthrough {
                 rows.push(("note", "TLS is relayed unopened".into()));
             }

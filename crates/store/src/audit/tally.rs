@@ -1,11 +1,14 @@
 //! The counts behind the summary at the end of a run.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::Value;
 
 use super::{Event, Kind, Verdict};
 
 /// More than anyone reads; the log has the rest.
 const MAX_REFUSAL_GROUPS: usize = 64;
+const MAX_SOURCES: usize = 4;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -13,6 +16,12 @@ pub struct Tally {
     pub requests_allowed: u64,
     /// Those of them that carry the detail `secrets`.
     pub keys_brokered: u64,
+    /// Distinct values that were replaced with placeholders, by type.
+    pub redacted: BTreeMap<String, u64>,
+    /// The first few files that they came from. The text is the guest's: escape it.
+    pub redacted_from: BTreeSet<String>,
+    /// Times that a sensitive value left and was only logged.
+    pub only_logged: u64,
     /// In the order of first appearance.
     pub refusals: Vec<RefusalGroup>,
     /// Refusals that came after `refusals` was full and match none of its groups.
@@ -41,12 +50,28 @@ impl Tally {
     pub(super) fn add(&mut self, event: &Event) {
         let count = event.detail.get("count").and_then(Value::as_u64).unwrap_or(1);
         match (event.kind, event.verdict) {
+            // A refusal over one of these has an event of its own.
+            (Kind::Redaction, _) => self.add_redaction(event, count),
             (_, Verdict::Deny) => self.add_refusal(event, count),
             (Kind::Http, Verdict::Allow) => {
                 self.requests_allowed += count;
                 if event.detail.contains_key("secrets") {
                     self.keys_brokered += count;
                 }
+            }
+            _ => {}
+        }
+    }
+
+    fn add_redaction(&mut self, event: &Event, count: u64) {
+        let text = |key| event.detail.get(key).and_then(Value::as_str).map(str::to_owned);
+        let new = event.detail.get("new").and_then(Value::as_u64).unwrap_or(0);
+        match (event.verdict, text("type")) {
+            (Verdict::Flag, Some(_)) => self.only_logged += count,
+            (Verdict::Redact, Some(kind)) if new > 0 => {
+                *self.redacted.entry(kind).or_default() += new;
+                let has_room = self.redacted_from.len() < MAX_SOURCES;
+                self.redacted_from.extend(text("source").filter(|_| has_room));
             }
             _ => {}
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 use stockade_policy::{OtherCredentials, Policy, Rule, SandboxSettings, SecretBinding};
 use stockade_store::escape;
 
-type Row = (&'static str, String);
+pub type Row = (&'static str, String);
 
 pub fn describe(policy: &Policy) -> String {
     let network = &policy.network;
@@ -17,6 +17,7 @@ pub fn describe(policy: &Policy) -> String {
     rows.extend(network.routes().iter().map(|r| ("route", format!("{} to {}", r.from, r.to))));
     rows.extend(network.trust_files().iter().map(|file| ("trust roots", host_path(file))));
     rows.extend(policy.secrets.iter().map(|binding| ("secret", secret(binding))));
+    rows.extend(super::redaction::settings(policy));
     rows.extend(sandbox(&policy.sandbox));
     table(&rows)
 }
@@ -127,7 +128,7 @@ fn sandbox(settings: &SandboxSettings) -> Vec<Row> {
 }
 
 /// A harmless-looking path may be a link to anywhere, so this shows where it leads.
-fn host_path(path: &Path) -> String {
+pub fn host_path(path: &Path) -> String {
     match path.canonicalize() {
         Ok(real) if real == path => path.display().to_string(),
         Ok(real) => format!("{} (really {})", path.display(), real.display()),

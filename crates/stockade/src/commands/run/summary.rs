@@ -59,11 +59,29 @@ fn traffic(name: &str, tally: &Tally) -> Vec<String> {
         tally.keys_brokered,
         counted(tally.refused(), "refusal"),
     )];
+    lines.extend(redactions(name, tally));
     lines.extend(tally.refusals.iter().take(MAX_REFUSAL_LINES).map(refusal));
     if tally.refusals.len() > MAX_REFUSAL_LINES {
         lines.push(format!("and more: stockade audit --sandbox {name} --verdict deny"));
     }
     lines
+}
+
+fn redactions(name: &str, tally: &Tally) -> Option<String> {
+    let mut parts = Vec::new();
+    if !tally.redacted.is_empty() {
+        let types: Vec<_> = tally.redacted.iter().map(|(kind, n)| format!("{n} {kind}")).collect();
+        let sources = Vec::from_iter(tally.redacted_from.iter().map(String::as_str)).join(", ");
+        let from = if sources.is_empty() { sources } else { format!("; found in {sources}") };
+        let values = counted(tally.redacted.values().sum(), "value");
+        parts.push(format!("{values} redacted ({}{from})", types.join(", ")));
+    }
+    if tally.only_logged > 0 {
+        let finds = counted(tally.only_logged, "find");
+        parts
+            .push(format!("{finds} only logged: stockade audit --sandbox {name} --kind redaction"));
+    }
+    (!parts.is_empty()).then(|| escape(&parts.join("; ")))
 }
 
 fn refusal(group: &RefusalGroup) -> String {

@@ -1,0 +1,83 @@
+//! The content stages, in the same order, for the messages of a WebSocket.
+
+use bytes::Bytes;
+use stockade_guard::redact::{Inspection, Place};
+use stockade_guard::reply::EventQueue;
+
+use super::content::Content;
+use super::{Exchange, provider_tools, redact, transform};
+use crate::rejection::Rejection;
+
+pub struct OutboundMessages<'a> {
+    exchange: &'a Exchange,
+    /// Kept from one message to the next, so that each value is reported once.
+    inspection: Option<Inspection>,
+    has_sent_opaque: bool,
+}
+
+impl<'a> OutboundMessages<'a> {
+    /// `None` if no stage reads them.
+    pub fn new(exchange: &'a Exchange) -> Option<Self> {
+        let messages = Self { exchange, inspection: None, has_sent_opaque: false };
+        exchange.inspects(exchange.model.is_some()).then_some(messages)
+    }
+
+    /// Returns what to send in its place. A control frame's payload cannot grow, so it is not edited.
+    pub async fn pass(&mut self, payload: Bytes, is_control: bool) -> Result<Bytes, Rejection> {
+        let exchange = self.exchange;
+        let (scanning, model) = (&exchange.core().scanning, exchange.model);
+        let mut inspection = match self.inspection.take() {
+            Some(inspection) => inspection,
+            None => exchange.inspection().await?,
+        };
+        inspection.update(scanning.known().await?);
+        let mut output = payload.clone();
+        if is_control {
+            inspection.fixed(Place::WebSocket, &payload);
+        } else {
+            let read = move || Content::new(payload, String::new(), |_| model);
+            let (mut content, _) = scanning.run(output.len(), read).await?;
+            provider_tools::screen(exchange, &content)?;
+            output = transform::transformed(exchange, content.clone()).await?.unwrap_or(output);
+            content.bytes = output.clone();
+            let edited;
+            (inspection, edited) =
+                redact::rewrite(exchange, inspection, Place::WebSocket, content).await?;
+            output = edited.unwrap_or(output);
+        }
+        let mut report = inspection.report();
+        if self.has_sent_opaque {
+            report.not_inspected.clear();
+        }
+        self.has_sent_opaque |= !report.not_inspected.is_empty();
+        self.inspection = Some(inspection);
+        exchange.reporter().tell(report).await?;
+        Ok(output)
+    }
+}
+
+pub struct InboundMessages(Vec<EventQueue>);
+
+impl InboundMessages {
+    /// `None` if no stage edits them.
+    pub fn new(exchange: &Exchange) -> Option<Self> {
+        let mut editors = transform::editors(exchange);
+        // Nothing has been redacted yet, so this cannot wait to be needed.
+        if exchange.policy.redact.rehydrate && exchange.treatment().rewrites() {
+            editors.push(exchange.restorer());
+        }
+        (!editors.is_empty()).then(|| Self(editors.into_iter().map(EventQueue::new).collect()))
+    }
+
+    /// Takes a text message, or `None` to release all that are held. Returns those that are ready.
+    pub fn pass(&mut self, message: Option<Vec<u8>>) -> Vec<Vec<u8>> {
+        let is_end = message.is_none();
+        self.0.iter_mut().fold(Vec::from_iter(message), |messages, queue| {
+            messages.into_iter().for_each(|message| queue.push_message(message));
+            if is_end {
+                queue.finish();
+            }
+            std::iter::from_fn(|| queue.pop()).collect()
+        })
+    }
+}

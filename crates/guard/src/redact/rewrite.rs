@@ -1,0 +1,221 @@
+//! Judges a body that is held whole, and replaces what policy says to.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use stockade_policy::RedactAction::{self, Allow, Redact};
+
+use super::findings::{Find, Place};
+use super::inspection::{Inspection, overlapping};
+use super::placeholder;
+use super::recall::Recall;
+use crate::body::{Document, Edit, Text, Visitor};
+use crate::detect::DataType;
+use crate::known::Match;
+use crate::shapes::{ModelRequest, Role};
+
+/// In one body. Each costs about a hundred bytes until the body is rebuilt.
+pub const MAX_REPLACEMENTS: usize = 50_000;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it holds more than {MAX_REPLACEMENTS} values to redact")]
+pub struct TooManyFinds;
+
+impl Inspection {
+    /// Returns the edits to make. If the report then has a blocker, nothing may be sent.
+    pub fn document(
+        &mut self,
+        place: Place,
+        document: &Document,
+        shape: Option<&ModelRequest>,
+    ) -> Result<Vec<Edit>, TooManyFinds> {
+        let bytes = document.bytes();
+        for literal in placeholder::find(bytes) {
+            self.redactor.map().reserve(&String::from_utf8_lossy(&bytes[literal]));
+        }
+        let recall = self.redactor.map().recall();
+        let mut edits = self.pass(place, document, shape, recall.clone())?;
+        // A value that one text gave away may stand bare in an earlier one.
+        let learned = self.redactor.map().recall();
+        if !Arc::ptr_eq(&recall, &learned) {
+            drop(edits);
+            edits = self.pass(place, document, shape, learned)?;
+        }
+        // What is left lies in binary data, in signed text, or across the seams between texts.
+        for found in self.known.find(bytes) {
+            let next = edits.get(edits.partition_point(|edit| edit.range.end <= found.range.start));
+            let is_replaced = next.is_some_and(|edit| edit.range.start < found.range.end);
+            if !is_replaced && !self.came_from_provider(&found, bytes, shape) {
+                self.irreplaceable(place, &found);
+            }
+        }
+        Ok(edits)
+    }
+
+    fn pass(
+        &mut self,
+        place: Place,
+        document: &Document,
+        shape: Option<&ModelRequest>,
+        recall: Arc<Recall>,
+    ) -> Result<Vec<Edit>, TooManyFinds> {
+        let room = Some(MAX_REPLACEMENTS);
+        let mut pass = Pass { inspection: self, place, shape, recall, role: None, room };
+        let edits = document.walk(&mut pass);
+        pass.room.map(|_| edits).ok_or(TooManyFinds)
+    }
+
+    /// Signed text that the provider itself wrote tells it nothing new.
+    fn came_from_provider(&self, found: &Match, body: &[u8], shape: Option<&ModelRequest>) -> bool {
+        let piece = shape.and_then(|shape| shape.piece_at(found.range.start));
+        piece.filter(|piece| piece.role == Role::Signed).is_some_and(|piece| {
+            self.redactor.map().remembers((&*self.destination, &*piece.text(body)))
+        })
+    }
+}
+
+struct Pass<'a> {
+    inspection: &'a mut Inspection,
+    place: Place,
+    shape: Option<&'a ModelRequest>,
+    recall: Arc<Recall>,
+    /// Of the JSON string being walked.
+    role: Option<Role>,
+    /// For further replacements. `None` once there were too many.
+    room: Option<usize>,
+}
+
+struct Hit<'a> {
+    range: Range<usize>,
+    action: RedactAction,
+    /// `None` for text that is spelled like a placeholder which is in use.
+    kind: Option<DataType>,
+    known: Option<&'a Match>,
+}
+
+impl Visitor for Pass<'_> {
+    fn enter(&mut self, range: Range<usize>) -> bool {
+        self.role = self.shape.and_then(|shape| shape.piece_at(range.start)).map(|at| at.role);
+        if self.role == Some(Role::Media) {
+            self.opaque("inline media");
+        }
+        self.room.is_some() && !self.role.is_some_and(Role::is_fixed)
+    }
+
+    fn visit(&mut self, text: Text) -> Vec<Edit> {
+        let known = self.inspection.known.find(text.text.as_bytes());
+        let mut hits = self.hits(text, &known);
+        hits.retain(|hit| {
+            if let Some(find) = self.find(hit, text.text).filter(|_| hit.action != Redact) {
+                self.inspection.add(find);
+            }
+            hit.action == Redact
+        });
+        hits.sort_by_key(|hit| hit.range.start);
+        let (mut edits, mut rest) = (Vec::new(), &hits[..]);
+        while let Some(first) = rest.first() {
+            self.room = self.room.and_then(|room| room.checked_sub(1));
+            if self.room.is_none() {
+                break;
+            }
+            let mut range = first.range.clone();
+            let joins = |hit: &&Hit| {
+                let overlaps = hit.range.start < range.end;
+                range.end = if overlaps { range.end.max(hit.range.end) } else { range.end };
+                overlaps
+            };
+            let joined;
+            (joined, rest) = rest.split_at(1 + rest[1..].iter().take_while(joins).count());
+            edits.push(Edit {
+                text: self.replace(joined, &text.text[range.clone()], text.text),
+                range,
+            });
+        }
+        edits
+    }
+
+    fn opaque(&mut self, what: &'static str) {
+        self.inspection.not_inspected(what);
+    }
+}
+
+impl Pass<'_> {
+    fn hits<'m>(&self, Text { text, field, is_number }: Text, known: &'m [Match]) -> Vec<Hit<'m>> {
+        let inspection = &*self.inspection;
+        // A tool's `name` is not a person's, and neither is a model's.
+        let is_structure = self.shape.is_some() && self.role.is_none();
+        let has_own_fields = self.shape.is_none()
+            || is_number
+            || !(is_structure || self.role == Some(Role::ToolDescription));
+        let reads_prose =
+            !is_structure && (self.shape.is_some() || inspection.treatment.rewrites());
+        let detector = inspection.thorough.as_ref().filter(|_| reads_prose);
+        let spans =
+            detector.unwrap_or(&inspection.quick).find(text, field.filter(|_| has_own_fields));
+        let spans = spans.into_iter().map(|span| (span.range(), span.kind));
+        let recalled = self.recall.find(text).map(|(range, kind)| (range, kind.clone()));
+
+        let patterns = spans.chain(recalled).filter_map(|(range, kind)| {
+            let action = inspection.action_for_pattern(&kind);
+            // A known secret has been judged as such, unless the match is to take more with it.
+            let is_judged = overlapping(known, &range).is_some_and(|found| {
+                let covers = found.range.start <= range.start && range.end <= found.range.end;
+                inspection.action_for_known(found).is_some() && (covers || action != Redact)
+            });
+            let is_personal = matches!(kind, DataType::PersonName | DataType::Address);
+            (action != Allow && !is_judged && !(is_structure && is_personal)).then_some(Hit {
+                range,
+                action,
+                kind: Some(kind),
+                known: None,
+            })
+        });
+        let secrets = known.iter().filter_map(|found| {
+            let (range, kind) = (found.range.clone(), Some(found.secret.kind.clone()));
+            Some(Hit {
+                range,
+                action: inspection.action_for_known(found)?,
+                kind,
+                known: Some(found),
+            })
+        });
+        // Such text gets a stand-in, so that it comes back as itself and not as a value.
+        // Reasoning is never restored, so the placeholders in it are the real ones.
+        let needs_stand_ins = inspection.redactor.rehydrates
+            && inspection.treatment.rewrites()
+            && self.role != Some(Role::Reasoning);
+        let literals = placeholder::find(text.as_bytes())
+            .filter(|at| needs_stand_ins && !inspection.redactor.map().reserve(&text[at.clone()]))
+            .map(|range| Hit { range, action: Redact, kind: None, known: None });
+        secrets.chain(patterns).chain(literals).collect()
+    }
+
+    /// `hits` overlap, and together cover `value`.
+    fn replace(&mut self, hits: &[Hit], value: &str, text: &str) -> String {
+        let has_known = hits.iter().any(|hit| hit.known.is_some());
+        let mut told =
+            hits.iter().filter(|hit| hit.kind.is_some() && hit.known.is_some() == has_known);
+        let first = told.next();
+        let Inspection { redactor, destination, .. } = &*self.inspection;
+        let issued =
+            redactor.map().issue(value, first.and_then(|hit| hit.kind.as_ref()), destination);
+        for hit in first.into_iter().chain(told.filter(|_| has_known)) {
+            if let Some(find) = self.find(hit, text) {
+                self.inspection.findings.add(find, Some(&issued));
+            }
+        }
+        issued.placeholder
+    }
+
+    fn find<'h>(&self, hit: &'h Hit, text: &'h str) -> Option<Find<'h>> {
+        let Hit { range, action, kind, known } = hit;
+        let value = known.map_or(&text.as_bytes()[range.clone()], |found| found.secret.expose());
+        Some(Find {
+            action: *action,
+            place: self.place,
+            kind: kind.as_ref()?,
+            known: *known,
+            value,
+        })
+    }
+}
