@@ -91,14 +91,20 @@ def score(kind: str, rows: list[Row], answers: list[list[Span]], show_errors: bo
                 tally.update({side: 1, f"{side} matched": is_matched, f"{side} exact": is_exact})
                 if show_errors and not is_exact:
                     fault = "partly" if is_matched else "only"
-                    print(f"{kind} {fault} {side}: {row.text[span.start : span.end]!r} in {row.text!r}")
+                    print(
+                        f"{kind} {fault} {side}: {row.text[span.start : span.end]!r} in {row.text!r}"
+                    )
 
     def rates(how: str) -> tuple[float, float]:
-        found, labelled = (tally[f"{side} {how}"] / (tally[side] or 1) for side in ("found", "labelled"))
+        found, labelled = (
+            tally[f"{side} {how}"] / (tally[side] or 1) for side in ("found", "labelled")
+        )
         return found, labelled
 
     figures = (*rates("matched"), f1(*rates("matched")), f1(*rates("exact")))
-    return f"| `{kind}` | {tally['labelled']} | {' | '.join(f'{figure:.3f}' for figure in figures)} |"
+    return (
+        f"| `{kind}` | {tally['labelled']} | {' | '.join(f'{figure:.3f}' for figure in figures)} |"
+    )
 
 
 def main() -> None:

@@ -80,7 +80,8 @@ def test_the_workspace_is_shared_and_the_rest_of_the_host_is_not(stockade):
 
 def test_the_root_is_writable_by_root_and_clean_each_run(stockade):
     script = """
-        id -un; test -e /etc/canary && echo left over; sudo touch /etc/canary && sudo -u nobody id -un
+        id -un; test -e /etc/canary && echo left over
+        sudo touch /etc/canary && sudo -u nobody id -un
         echo x >> ~/runs; wc -l < ~/runs
     """
 

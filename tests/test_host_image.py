@@ -161,3 +161,19 @@ def test_a_launch_that_cannot_be_honoured_is_refused(stockade, flag, named):
     assert named in refused.stderr
     assert not (stockade.workspace / "ran").exists()
     stockade.cli("audit", "verify").ok()
+
+
+def test_a_link_in_another_writable_mount_redirects_nothing(stockade):
+    cache = stockade.mkdir(stockade.home / "cache/models").parent
+    stockade.write(stockade.home / "private/note", "canary")
+    flags = [f"--mount={cache}:/cache:rw", f"--mount={cache}/models:/models"]
+
+    stockade.sh("mv /cache/models /cache/old && ln -s ../private /cache/models", *flags).ok()
+
+    for flag in [flags[1], f"--workspace={cache}/models"]:
+        refused = stockade.sh("true", flags[0], flag)
+        assert (refused.status, "an agent may have made it" in refused.stderr) == (125, True)
+
+
+def test_folders_can_be_setgid(stockade):
+    stockade.sh("git init -q --shared=group . && cp -a .git /tmp/copy && test -g /tmp/copy").ok()

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import DECOY, new_key, wait_until
+from mocks.sockets import TcpServer
 
 
 def listed(stockade, *flags):
@@ -196,3 +197,65 @@ def test_orphans_leave_no_zombies(stockade):
     wait_until(lambda: zombies() == "0", "the orphans to be reaped")
     shell.do("sh -c 'sleep 0.2 & exec sleep 600' & true").ok()
     wait_until(lambda: zombies() == "1", "a zombie whose parent never waits")
+
+
+# It wakes itself every 20 ms, which undoes a pause that is made with signals.
+WAKEFUL = """
+import ctypes, os, signal, socket, struct, sys, time
+libc, timer = ctypes.CDLL(None), ctypes.c_void_p()
+libc.timer_create(1, struct.pack("Pii48x", 0, signal.SIGCONT, 0), ctypes.byref(timer))
+libc.timer_settime(timer, 0, struct.pack("4l", 0, 20_000_000, 0, 20_000_000), None)
+"""
+
+
+def test_a_pause_holds_open_connections_too(stockade, internet):
+    received = bytearray()
+
+    def collect(connection):
+        while data := connection.recv(4096):
+            received.extend(data)
+
+    def amount_after_a_while():
+        for _ in range(10):
+            stockade.cli("ps").ok()
+        return len(received)
+
+    port = internet.keep(TcpServer("127.0.0.1", 0, collect)).port
+    sender = (
+        f"s = socket.create_connection(('localhost', {port}))\nwhile s.send(b'x'): time.sleep(.005)"
+    )
+    stockade.start("--name=box", f"--host-port={port}", "python", "-c", WAKEFUL + sender)
+    wait_until(lambda: received, "the first byte")
+
+    stockade.cli("pause", "box")
+
+    held = amount_after_a_while()
+    assert amount_after_a_while() == held
+    stockade.cli("resume", "box").ok()
+    wait_until(lambda: len(received) > held, "more bytes")
+
+
+def test_the_timeout_holds_when_the_guest_has_its_supervisor_suspended(stockade):
+    stockade.write("wake.py", WAKEFUL + "os.kill(os.getpid(), signal.SIGSTOP)\ntime.sleep(600)")
+    terminal = stockade.host_terminal("bash", "--norc", "-i")
+
+    terminal.send(" ".join(stockade.run_command("--timeout=3s", "python", "wake.py")) + "\n")
+
+    assert stockade.wait_for_event(rule="sandbox.end")["detail"]["outcome"] == "timeout"
+
+
+def test_a_paused_run_ends_on_a_signal(stockade):
+    shell = stockade.shell("--name=box")
+    stockade.cli("pause", "box").ok()
+
+    shell.signal(signal.SIGTERM)
+
+    assert shell.wait().status == 137
+
+
+def test_a_reader_that_never_reads_holds_up_no_timeout(stockade):
+    script = 'mkfifo idle; exec 3<> idle; "$@" > idle'
+    command = stockade.run_command("--timeout=1s", "--", "yes")
+
+    assert stockade.host("sh", "-c", script, "sh", *command).status == 124
+    stockade.cli("audit", "verify").ok()

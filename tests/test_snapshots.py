@@ -102,7 +102,8 @@ def test_the_policy_and_the_ca_are_kept_and_no_key_is(stockade, internet, backen
         stockade.host("grep", "-rqaF", "BEGIN CERTIFICATE", folder).ok()
 
 
-def test_what_was_withdrawn_before_or_since_stays_withdrawn(stockade, internet):
+@only_as("user")
+def test_what_was_withdrawn_before_or_since_stays_withdrawn(stockade, internet, forks):
     names = ["before", "since", "snapshot", "api", "kept"]
     for name in names:
         internet.origin(f"{name}.test")
@@ -123,6 +124,12 @@ def test_what_was_withdrawn_before_or_since_stays_withdrawn(stockade, internet):
     result = restore(stockade, script, env={"API_KEY": "from-the-shell"}).ok()
     assert result.stdout.split() == ["kept"]
     assert "API_KEY has been removed from the vault" in result.stderr
+
+    [clone] = forks("saved")
+    stockade.cli("snapshot", "create", clone, "later").ok()
+    stockade.cli("snapshot", "rm", "saved").ok()
+    result = restore(stockade, script, name="later", env={"API_KEY": "from-the-shell"})
+    assert result.ok().stdout.split() == ["kept"]
 
 
 @on_each_backend("host")
@@ -167,12 +174,14 @@ def test_with_no_command_the_first_one_runs_again(stockade):
 
 @only_as("user")
 def test_mistakes_and_damage_are_named_with_their_remedy(stockade):
-    save(stockade, "true")
+    shell = save(stockade, "true")
+    shell.do("truncate -s 1T /tmp/hole").ok()
     folder = stockade.state / "snapshots"
 
     for words, remedy in [
         (["create", "box", "saved"], "snapshot rm saved"),
         (["create", "box", "../up"], "not a path"),
+        (["create", "box"], "sparse files"),
         (["create", "nothing"], "stockade ps"),
         (["rm", ".."], "snapshot ls"),
         (["fork", "nothing"], "no snapshot"),

@@ -172,3 +172,13 @@ def test_in_the_background_it_does_not_take_the_terminal(stockade):
     terminal.expect("Running")
     assert terminal.modes() == modes
     stockade.cli("kill", "job").ok()
+
+
+def test_ctrl_c_stops_a_calling_script_too(stockade):
+    run = shlex.join(stockade.run_command("--", "sh", "-c", "echo ready; exec sleep 600"))
+    terminal = stockade.host_terminal("bash", "-c", f"{run} < /dev/null; echo carried on")
+    terminal.expect("ready")
+
+    terminal.send(CTRL_C)
+
+    assert terminal.wait() == -2

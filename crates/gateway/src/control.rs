@@ -39,6 +39,7 @@ pub struct Lease {
     id: u64,
     cut: Cut,
     state: Arc<Mutex<State>>,
+    paused: watch::Receiver<bool>,
 }
 
 impl Control {
@@ -69,7 +70,7 @@ impl Control {
         let id = state.next_id;
         state.next_id += 1;
         state.leases.insert(id, (need, cut.clone()));
-        Lease { id, cut: cut.clone(), state: self.state.clone() }
+        Lease { id, cut: cut.clone(), state: self.state.clone(), paused: self.paused.subscribe() }
     }
 
     /// Replaces the policy, and returns the needs that are no longer met.
@@ -101,7 +102,18 @@ impl Control {
     }
 }
 
+/// Completes when a paused gateway runs again.
+pub type Resumption = std::pin::Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
+
 impl Lease {
+    /// `None` unless the gateway is paused.
+    pub fn resumption(&self) -> Option<Resumption> {
+        let mut paused = (*self.paused.borrow()).then(|| self.paused.clone())?;
+        Some(Box::pin(async move {
+            let _ = paused.wait_for(|paused| !paused).await;
+        }))
+    }
+
     pub fn cut(&self) -> &Cut {
         &self.cut
     }

@@ -10,7 +10,7 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::control::Lease;
+use crate::control::{Lease, Resumption};
 use crate::limits;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -25,6 +25,8 @@ pub type Stream = Box<dyn Duplex>;
 pub struct Socket {
     inner: TcpStream,
     lease: Lease,
+    /// While the gateway is paused nothing is read, so open connections carry nothing either.
+    waiting: Option<Resumption>,
     prompt_acks_left: u8,
 }
 
@@ -32,7 +34,7 @@ impl Socket {
     pub fn new(inner: TcpStream, lease: Lease) -> Self {
         // Failure means the peer has already gone, which the first read reports.
         let _ = inner.set_nodelay(true);
-        Self { inner, lease, prompt_acks_left: limits::PROMPT_ACKS }
+        Self { inner, lease, waiting: None, prompt_acks_left: limits::PROMPT_ACKS }
     }
 }
 
@@ -50,6 +52,13 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if self.waiting.is_none() {
+            self.waiting = self.lease.resumption();
+        }
+        if let Some(resumption) = &mut self.waiting {
+            ready!(resumption.as_mut().poll(cx));
+            self.waiting = None;
+        }
         ready!(Pin::new(&mut self.inner).poll_read(cx, buf))?;
         if self.prompt_acks_left > 0 {
             self.prompt_acks_left -= 1;

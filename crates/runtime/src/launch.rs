@@ -142,8 +142,8 @@ impl Launch<'_> {
 
         warnings.extend(policy.warnings.iter().cloned().chain(secrets.warnings()));
         let in_workspace = self.current_folder.starts_with(&workspace);
-        let (family, withdrawn) =
-            resumed.map_or((audit.id().into(), Vec::new()), |from| (from.family, from.withdrawn));
+        let (family, vault_entries) = resumed
+            .map_or((audit.id().into(), Vec::new()), |from| (from.family, from.vault_entries));
         let supervisor = Arc::new(Supervisor {
             origin: Origin {
                 home: self.home.clone(),
@@ -152,10 +152,11 @@ impl Launch<'_> {
                 command: self.command.into(),
                 passed: passed.clone(),
                 family,
+                vault_entries,
             },
             environment: environment::build(audit.name(), variables, passed, &secrets),
             folder: if in_workspace { self.current_folder.into() } else { workspace },
-            state: Mutex::new(State { policy, withdrawn, paused: false }),
+            state: Mutex::new(State { policy, paused: false }),
             ended_by: OnceLock::new(),
             audit: audit.clone(),
             backend,

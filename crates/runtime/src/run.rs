@@ -5,6 +5,7 @@ use std::fs::File;
 use std::sync::Arc;
 
 use stockade_sandbox::agent::{Ending, Process, Streams};
+use stockade_sandbox::attach::Notice;
 use stockade_sandbox::limits::Applied;
 use stockade_sandbox::wall::Follower;
 use stockade_store::{Event, Kind, Tally, Verdict};
@@ -68,11 +69,15 @@ impl Run {
         self.supervisor.start("run", command, streams)
     }
 
-    /// Stops the guest while the supervisor is suspended, and so cannot enforce the timeout.
-    pub fn hold(&self, held: bool) {
-        let sandbox = &self.supervisor.backend;
-        // A guest that resists still has no gateway to talk to.
-        let _ = if held { sandbox.freeze() } else { sandbox.thaw() };
+    pub fn heed(&self, notice: Notice) {
+        let supervisor = &self.supervisor;
+        // A guest that resists being frozen still has no gateway to talk to.
+        match notice {
+            Notice::Suspending => drop(supervisor.backend.freeze()),
+            Notice::Resumed => drop(supervisor.backend.thaw()),
+            Notice::AskedToEnd if supervisor.is_paused() => supervisor.end(Outcome::Killed),
+            Notice::AskedToEnd => {}
+        }
     }
 
     /// Ends whatever still runs inside, and writes the changes to the image as an OCI layer.

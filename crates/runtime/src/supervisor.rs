@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use stockade_gateway::{Gateway, Secrets};
 use stockade_policy::{Groups, Policy};
 use stockade_sandbox::agent::{Command, Process, Streams};
+use stockade_sandbox::attach::Alarm;
 use stockade_store::{Chain, Event, Kind, Verdict};
 
 use crate::backend::Backend;
@@ -32,8 +33,6 @@ pub(crate) struct Supervisor {
 
 pub(crate) struct State {
     pub policy: Policy,
-    /// All that has been taken from the policy.
-    pub withdrawn: Vec<String>,
     pub paused: bool,
 }
 
@@ -108,7 +107,6 @@ impl Supervisor {
             Event::new(Kind::Sandbox, Verdict::Flag, "operator.withdraw").detail("hosts", patterns),
         );
         self.gateway.narrow(state.policy.clone());
-        state.withdrawn.extend_from_slice(patterns);
         Snapshots::new(&self.origin.home).withdraw(&self.origin.family, patterns)
     }
 
@@ -116,7 +114,10 @@ impl Supervisor {
     pub fn enforce_timeout(self: &Arc<Self>) {
         let Some(timeout) = self.state().policy.sandbox.timeout else { return };
         let supervisor = Arc::downgrade(self);
+        // Without it, a guest could have the supervisor suspended and then wake itself.
+        let alarm = Alarm::set(timeout);
         tokio::spawn(async move {
+            let _alarm = alarm;
             tokio::time::sleep(timeout).await;
             supervisor.upgrade().inspect(|supervisor| supervisor.end(Outcome::TimedOut));
         });

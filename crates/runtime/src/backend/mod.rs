@@ -167,6 +167,7 @@ impl Blueprint<'_> {
     fn shares(&self) -> Result<Shares<'_>, RuntimeError> {
         Ok(Shares {
             workspace: self.workspace,
+            named_workspace: self.policy.sandbox.workspace.as_deref(),
             workspace_writable: self.is_workspace_writable(),
             mounts: &self.policy.sandbox.mounts,
             persistent_home: self.persistent_home()?,

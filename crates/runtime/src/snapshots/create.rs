@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use stockade_sandbox::image::Image;
 use stockade_store::{Event, Home, Kind, SecretValue, Vault, Verdict};
 
-use super::store::add_withdrawals;
 use super::{FORMAT_VERSION, Keeps, Sealed, Snapshot, Snapshots};
 use crate::backend::SAVED_LAYER;
 use crate::environment::Environment;
@@ -23,6 +22,8 @@ pub(crate) struct Origin {
     pub command: Vec<OsString>,
     pub passed: Environment,
     pub family: String,
+    /// Secrets that the snapshot it came from knew as entries of the vault.
+    pub vault_entries: Vec<String>,
 }
 
 pub(crate) fn create(
@@ -56,10 +57,7 @@ pub(crate) fn create(
         name,
     };
     let sealed = seal(supervisor, &snapshot.name)?;
-    // No withdrawal can come between reading the list and the snapshot's appearing.
-    let state = supervisor.state();
     fs::write(work.folder.sealed(), sealed)
-        .and_then(|()| add_withdrawals(&work.folder, &state.withdrawn))
         .and_then(|()| store.publish(&work, &snapshot))
         .map_err(RuntimeError::io("store the snapshot"))?;
     image.map(|image| images::store(&origin.home).pin(image, &snapshot.holder())).transpose()?;
@@ -89,7 +87,7 @@ fn seal(supervisor: &Supervisor, name: &str) -> Result<Vec<u8>, RuntimeError> {
         folder: supervisor.folder.clone().into(),
         command: origin.command.clone(),
         passed: origin.passed.clone().into_iter().collect(),
-        vault_entries: supervisor.secrets.vault_entries(),
+        vault_entries: [supervisor.secrets.vault_entries(), origin.vault_entries.clone()].concat(),
         authority: supervisor.gateway.authority().save(),
         redactions: Some(supervisor.gateway.export_redactions().to_vec()),
     };

@@ -88,11 +88,6 @@ impl Folder {
         self.0.join("sealed")
     }
 
-    /// A pattern on each line.
-    fn withdrawn(&self) -> PathBuf {
-        self.0.join("withdrawn")
-    }
-
     /// The back end's own.
     fn machine(&self) -> PathBuf {
         self.0.join("machine")

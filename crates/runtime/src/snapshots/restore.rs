@@ -35,7 +35,7 @@ pub(crate) struct Resumed {
     pub redactions: Option<Vec<u8>>,
     pub passed: Environment,
     pub family: String,
-    pub withdrawn: Vec<String>,
+    pub vault_entries: Vec<String>,
 }
 
 impl Restore<'_> {
@@ -47,12 +47,9 @@ impl Restore<'_> {
         let _held = held.map_err(RuntimeError::io("open the snapshot"))?;
         let snapshot = store.get(self.snapshot)?;
         let sealed = store.unseal(&snapshot, &folder)?;
-        let withdrawn =
-            fs::read_to_string(folder.withdrawn()).map_err(|_| damaged(self.snapshot))?;
-        let withdrawn: Vec<String> = withdrawn.lines().map(str::to_owned).collect();
 
         let mut policy = self.policy(&snapshot, &sealed)?;
-        policy.withdraw(&withdrawn)?;
+        policy.withdraw(&store.withdrawn(&snapshot.family)?)?;
         drop_removed_secrets(self.home, &mut policy, &sealed.vault_entries)?;
         let command = if self.command.is_empty() { sealed.command } else { self.command };
         let launch = Launch {
@@ -69,7 +66,7 @@ impl Restore<'_> {
             passed: sealed.passed.into_iter().collect(),
             snapshot: snapshot.name,
             family: snapshot.family,
-            withdrawn,
+            vault_entries: sealed.vault_entries,
         }))?;
         Ok((run, command))
     }

@@ -13,6 +13,8 @@ use crate::{RuntimeError, images};
 
 /// No snapshot's name starts like this.
 const WORK_PREFIX: &str = ".work-";
+/// A file for each line of sandboxes, with a pattern on each line.
+const WITHDRAWN_FOLDER: &str = ".withdrawn";
 
 pub struct Snapshots<'a> {
     pub(super) home: &'a Home,
@@ -85,15 +87,24 @@ impl<'a> Snapshots<'a> {
         Ok(())
     }
 
-    /// Holds every snapshot of the line to the withdrawal.
+    /// Holds every snapshot of the line, past or future, to the withdrawal.
     pub(crate) fn withdraw(&self, family: &str, patterns: &[String]) -> Result<(), RuntimeError> {
-        let related =
-            self.list().into_iter().flatten().filter(|snapshot| snapshot.family == family);
-        for snapshot in related {
-            add_withdrawals(&self.folder_of(&snapshot.name)?, patterns)
-                .map_err(RuntimeError::io("add the withdrawal to a snapshot"))?;
+        let folder = self.folder.join(WITHDRAWN_FOLDER);
+        let lines: String = patterns.iter().flat_map(|pattern| [pattern, "\n"]).collect();
+        let append = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            let mut file = File::options().create(true).append(true).open(folder.join(family))?;
+            file.write_all(lines.as_bytes()).and_then(|()| file.sync_all())
+        };
+        append().map_err(RuntimeError::io("keep the withdrawal for snapshots"))
+    }
+
+    pub(super) fn withdrawn(&self, family: &str) -> Result<Vec<String>, RuntimeError> {
+        match fs::read_to_string(self.folder.join(WITHDRAWN_FOLDER).join(family)) {
+            Ok(text) => Ok(text.lines().map(str::to_owned).collect()),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            Err(cause) => Err(RuntimeError::io("read what was withdrawn")(cause)),
         }
-        Ok(())
     }
 
     pub(super) fn folder_of(&self, name: &str) -> Result<Folder, RuntimeError> {
@@ -157,14 +168,6 @@ impl Drop for Work {
         // It is gone already if it was published. Otherwise the next change tries again.
         let _ = fs::remove_dir_all(&self.folder.0);
     }
-}
-
-pub(super) fn add_withdrawals(folder: &Folder, patterns: &[String]) -> io::Result<()> {
-    let mut file = File::options().create(true).append(true).open(folder.withdrawn())?;
-    file.write_all(
-        patterns.iter().flat_map(|pattern| [pattern, "\n"]).collect::<String>().as_bytes(),
-    )?;
-    file.sync_all()
 }
 
 pub(super) fn damaged(name: &str) -> RuntimeError {

@@ -84,6 +84,10 @@ fn spawn(
 ) -> io::Result<Pid> {
     let (program, arguments) =
         command.arguments.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    // Otherwise it would read as a missing program.
+    if !std::path::Path::new(&command.folder).is_dir() {
+        return Err(rustix::io::Errno::STALE.into());
+    }
     let [stdin, stdout, stderr] = streams;
     let mut child = std::process::Command::new(program);
     child.args(arguments).env_clear().envs(command.environment).current_dir(command.folder);

@@ -7,12 +7,15 @@ mod terminal;
 
 use std::io;
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::isatty;
 
 use crate::agent::{Ending, Process, ProcessRequest, Stream, Streams};
+use crate::worker::Worker;
+pub use signals::Alarm;
 use signals::Signals;
 use terminal::TerminalRelay;
 
@@ -20,10 +23,24 @@ use terminal::TerminalRelay;
 const JOB_SIGNALS: [i32; 3] = [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP];
 const PROCESS_SIGNALS: [i32; 3] = [libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2];
 const OWN_SIGNALS: [i32; 3] = [libc::SIGWINCH, libc::SIGTSTP, libc::SIGCONT];
+const ENDING_SIGNALS: [i32; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+/// How long a reader gets for the last output of a sandbox that was cut short.
+const LAST_OUTPUT_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Console {
     signals: Signals,
     streams: Streams,
+    pumps: Vec<Worker>,
+    had_ctrl_c: bool,
+}
+
+/// What the sandbox's owner is told while a command is attached.
+pub enum Notice {
+    /// Nothing in the sandbox need run unwatched until `Resumed`.
+    Suspending,
+    Resumed,
+    /// A signal asks the command to end, which it cannot hear if the sandbox is paused.
+    AskedToEnd,
 }
 
 impl Console {
@@ -39,7 +56,7 @@ impl Console {
             stderr: (!joined).then(|| kind(stderr())),
             terminal: terminal::settings()?,
         };
-        Ok(Self { signals, streams })
+        Ok(Self { signals, streams, pumps: Vec::new(), had_ctrl_c: false })
     }
 
     /// What to start the command with.
@@ -47,11 +64,32 @@ impl Console {
         self.streams.clone()
     }
 
-    /// Relays until the command ends. `hold` is told when this process suspends and resumes, so
-    /// that nothing in the sandbox need run unwatched meanwhile.
-    pub fn attach(&self, process: Process, hold: &dyn Fn(bool)) -> io::Result<Ending> {
+    /// Delivers the output that is left. The reader may have stalled, so signals act as usual now.
+    pub fn flush(&mut self, was_cut_short: bool) {
+        while self.signals.next().is_some() {}
+        signals::release(&ENDING_SIGNALS);
+        let pumps = std::mem::take(&mut self.pumps);
+        if was_cut_short {
+            let (done, finished) = std::sync::mpsc::channel::<()>();
+            std::thread::spawn(move || drop((pumps, done)));
+            let _ = finished.recv_timeout(LAST_OUTPUT_PATIENCE);
+        }
+    }
+
+    /// Dies of Ctrl-C if the command did, which is what makes a calling script stop too.
+    pub fn pass_on_ctrl_c(&self, status: u8) {
+        if self.had_ctrl_c && i32::from(status) == 128 + libc::SIGINT {
+            let _ = rustix::process::kill_process(
+                rustix::process::getpid(),
+                rustix::process::Signal::INT,
+            );
+        }
+    }
+
+    /// Relays until the command ends. Call [`Self::flush`] afterwards.
+    pub fn attach(&mut self, process: Process, notify: &dyn Fn(Notice)) -> io::Result<Ending> {
         let Process { channel, stdin, stdout, stderr, terminal } = process;
-        let _pumps = pipes::start(stdin, stdout, stderr)?;
+        self.pumps = pipes::start(stdin, stdout, stderr)?;
         let mut terminal = terminal.map(TerminalRelay::new).transpose()?;
         // A send fails only when the sandbox is gone, which the next receive reports.
         let tell = |request| drop(channel.send(&request));
@@ -71,7 +109,11 @@ impl Console {
             let agent_spoke = !waits[0].revents().is_empty();
 
             let mut suspend = false;
-            while let Some(number) = self.signals.next() {
+            while let Some((number, from_terminal)) = self.signals.next_with_sender() {
+                self.had_ctrl_c |= from_terminal && number == libc::SIGINT;
+                if ENDING_SIGNALS.contains(&number) {
+                    notify(Notice::AskedToEnd);
+                }
                 match number {
                     libc::SIGWINCH | libc::SIGCONT => resize(),
                     // With a terminal, the command stops itself first, and tidies the screen.
@@ -91,9 +133,9 @@ impl Console {
             }
             if suspend {
                 terminal.iter_mut().for_each(TerminalRelay::release);
-                hold(true);
+                notify(Notice::Suspending);
                 signals::suspend_group();
-                hold(false);
+                notify(Notice::Resumed);
                 terminal.as_mut().and_then(TerminalRelay::choose_mode);
                 resize();
                 signal(libc::SIGCONT, true);

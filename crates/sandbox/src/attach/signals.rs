@@ -3,6 +3,7 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::Duration;
 
 use crate::error::checked;
 
@@ -21,9 +22,16 @@ impl Signals {
     }
 
     pub fn next(&self) -> Option<i32> {
+        self.next_with_sender().map(|(number, _)| number)
+    }
+
+    /// Also whether the kernel sent it, as it does for a terminal.
+    pub fn next_with_sender(&self) -> Option<(i32, bool)> {
         let mut record = [0; size_of::<libc::signalfd_siginfo>()];
         rustix::io::read(&self.0, &mut record).ok()?;
-        record.first_chunk().copied().map(i32::from_ne_bytes)
+        let field = |offset: usize| record[offset..].first_chunk().copied().map(i32::from_ne_bytes);
+        let code = field(std::mem::offset_of!(libc::signalfd_siginfo, ssi_code))?;
+        Some((field(0)?, code == libc::SI_KERNEL))
     }
 }
 
@@ -38,6 +46,46 @@ pub(super) fn suspend_group() {
     let _ = rustix::process::kill_current_process_group(rustix::process::Signal::TSTP);
     change_mask(libc::SIG_UNBLOCK, &[libc::SIGTSTP]);
     change_mask(libc::SIG_BLOCK, &[libc::SIGTSTP]);
+}
+
+/// Lets these signals have their usual effect again.
+pub(super) fn release(numbers: &[i32]) {
+    change_mask(libc::SIG_UNBLOCK, numbers);
+}
+
+/// Continues this process after a while, if it is suspended then. Dropping it calls that off.
+pub struct Alarm(i32);
+
+impl Alarm {
+    pub fn set(after: Duration) -> io::Result<Self> {
+        // SAFETY: zeroes are valid for both structures, and the kernel writes only the timer's id.
+        unsafe {
+            let mut event: libc::sigevent = std::mem::zeroed();
+            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGCONT);
+            let mut alarm = 0;
+            checked(libc::syscall(
+                libc::SYS_timer_create,
+                libc::CLOCK_MONOTONIC,
+                &event,
+                &raw mut alarm,
+            ))?;
+            let alarm = Self(alarm);
+            let mut when: libc::itimerspec = std::mem::zeroed();
+            when.it_value.tv_sec = after.as_secs() as _;
+            when.it_value.tv_nsec = after.subsec_nanos().into();
+            // Again each second, in case the guest has it suspended anew before it can act.
+            when.it_interval.tv_sec = 1;
+            checked(libc::syscall(libc::SYS_timer_settime, alarm.0, 0, &when, 0usize))?;
+            Ok(alarm)
+        }
+    }
+}
+
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        // SAFETY: the call takes only the timer's id.
+        unsafe { libc::syscall(libc::SYS_timer_delete, self.0) };
+    }
 }
 
 /// Blocks exactly these signals. Safe to call between fork and exec.

@@ -12,6 +12,8 @@ use crate::namespace::{Content, Entry};
 pub struct Shares<'a> {
     /// Canonical, as [`super::choose_workspace`] returns it.
     pub workspace: &'a Path,
+    /// As the user gave it, if they did.
+    pub named_workspace: Option<&'a Path>,
     pub workspace_writable: bool,
     pub mounts: &'a [Mount],
     /// A folder that takes the place of the guest's home.
@@ -32,6 +34,9 @@ impl Shares<'_> {
 
     /// The workspace and the mounts.
     pub(super) fn asked(&self) -> Result<Vec<Entry>> {
+        if let Some(named) = self.named_workspace {
+            self.refuse_planted_link(named, self.workspace)?;
+        }
         let mut asked =
             vec![Entry::new(self.workspace, shared(self.workspace, self.workspace_writable))];
         for mount in self.mounts {
@@ -56,6 +61,24 @@ impl Shares<'_> {
         Ok(entries)
     }
 
+    /// An earlier run may have put a link in any folder that an agent can write to.
+    fn refuse_planted_link(&self, written: &Path, resolved: &Path) -> Result<()> {
+        let mounts = self.mounts.iter().filter(|mount| mount.writable);
+        let mut writable =
+            mounts.flat_map(|mount| mount.source.canonicalize()).chain([self.workspace.into()]);
+        if !writable.any(|folder| workspace::leaves_through_link(written, resolved, &folder)) {
+            return Ok(());
+        }
+        Err(SandboxError::new(
+            format!(
+                "cannot share {}: a link in a shared folder leads to {}, and an agent may have made it",
+                written.display(),
+                resolved.display()
+            ),
+            "If you mean that path, name it directly.",
+        ))
+    }
+
     fn checked_source(&self, mount: &Mount) -> Result<PathBuf> {
         let refuse = |why: &str, remedy: &str| {
             SandboxError::new(format!("cannot mount {}: {why}", mount.source.display()), remedy)
@@ -69,15 +92,7 @@ impl Shares<'_> {
                 "Give a target, as in --mount SRC:/mnt/data.",
             ));
         }
-        if workspace::leaves_through_link(&mount.source, &source, self.workspace) {
-            return Err(refuse(
-                &format!(
-                    "a link in the workspace leads to {}, and an agent may have made it",
-                    source.display()
-                ),
-                "If you mean that path, name it directly.",
-            ));
-        }
+        self.refuse_planted_link(&mount.source, &source)?;
         if std::fs::metadata(&source).is_ok_and(|found| found.file_type().is_socket()) {
             return Err(refuse(
                 "it is a socket, and the host's sockets are never reachable from inside",

@@ -96,10 +96,12 @@ impl Furnishing {
         let Account { name, uid, gid, home, shell } = &self.account;
         let (shown_home, shell) = (home.display(), shell.display());
         let user = format!("{name}:x:{uid}:{gid}::{shown_home}:{shell}");
-        if add_line("/etc/passwd", &uid.to_string(), &user)? && Path::new("/etc/shadow").exists() {
-            add_line("/etc/shadow", name, &format!("{name}:*:::::::"))?;
+        if self.add_line("/etc/passwd", &uid.to_string(), &user)?
+            && Path::new("/etc/shadow").exists()
+        {
+            self.add_line("/etc/shadow", name, &format!("{name}:*:::::::"))?;
         }
-        add_line("/etc/group", &gid.to_string(), &format!("{name}:x:{gid}:"))?;
+        self.add_line("/etc/group", &gid.to_string(), &format!("{name}:x:{gid}:"))?;
         if !home.exists() {
             fs::create_dir_all(home)?;
             // Where the sandbox has a single id, the folder is the account's already.
@@ -122,19 +124,22 @@ impl Furnishing {
         }
         Ok(())
     }
-}
 
-/// Returns whether the table lacked `key`.
-fn add_line(table: &str, key: &str, line: &str) -> io::Result<bool> {
-    let is_file = Path::new(table).is_file();
-    let text = if is_file { fs::read(table)? } else { Vec::new() };
-    if find(&String::from_utf8_lossy(&text), key).is_some() {
-        return Ok(false);
+    /// Returns whether the table lacked `key`.
+    fn add_line(&self, table: &str, key: &str, line: &str) -> io::Result<bool> {
+        if self.is_shared(Path::new(table)) {
+            return Ok(false);
+        }
+        let is_file = Path::new(table).is_file();
+        let text = if is_file { fs::read(table)? } else { Vec::new() };
+        if find(&String::from_utf8_lossy(&text), key).is_some() {
+            return Ok(false);
+        }
+        if !is_file {
+            let _ = fs::remove_file(table);
+        }
+        let gap = if text.last().is_none_or(|last| *last == b'\n') { "" } else { "\n" };
+        writeln!(File::options().append(true).create(true).open(table)?, "{gap}{line}")?;
+        Ok(true)
     }
-    if !is_file {
-        let _ = fs::remove_file(table);
-    }
-    let gap = if text.last().is_none_or(|last| *last == b'\n') { "" } else { "\n" };
-    writeln!(File::options().append(true).create(true).open(table)?, "{gap}{line}")?;
-    Ok(true)
 }

@@ -110,6 +110,8 @@ fn seccomp_options(orders: &Orders) -> seccomp::Options {
     seccomp::Options {
         broker_connect: orders.socket_guard == SocketGuard::Broker,
         set_id_bits: match orders.plan.owners() {
+            // Folders may be setgid, and only the supervisor can tell them from files.
+            Owners::One(_) if orders.own_uid_range => SetIdBits::Brokered,
             Owners::One(_) => SetIdBits::Refused,
             Owners::Several(_) if writes_to_host => SetIdBits::Brokered,
             Owners::Several(_) => SetIdBits::Allowed,

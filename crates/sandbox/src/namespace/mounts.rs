@@ -204,9 +204,12 @@ fn add(
         }
         Content::Link(destination) => match create_parent(target).and(symlink(destination, target))
         {
-            // A persistent home keeps the links of earlier runs.
+            // A persistent home keeps the links of earlier runs. Anything else is the user's.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                fs::remove_file(target).and(symlink(destination, target))
+                match target.is_symlink() {
+                    true => fs::remove_file(target).and(symlink(destination, target)),
+                    false => Ok(()),
+                }
             }
             outcome => outcome,
         },

@@ -15,6 +15,8 @@ use tar::{Builder, EntryType, Header};
 use super::owners::Owners;
 
 const BUFFER_BYTES: usize = 256 << 10;
+/// A tar spells holes out, and one empty file of a terabyte would fill the disk.
+const MAX_HOLE_BYTES: u64 = 1 << 30;
 const OPAQUE_ATTRIBUTE: &str = "user.overlay.opaque";
 
 /// What Stockade itself put in a sandbox's root.
@@ -73,6 +75,10 @@ pub(super) fn pack(out: File, owners: Owners, left_out: &Additions) -> io::Resul
                 kept.push((path, found));
             }
         }
+    }
+    let holes = |found: &Metadata| found.len().saturating_sub(found.blocks() * 512);
+    if kept.iter().fold(0u64, |sum, (_, found)| sum.saturating_add(holes(found))) > MAX_HOLE_BYTES {
+        return Err(io::Error::other("sparse files have over 1 GiB of holes; remove them first"));
     }
     // Deepest first, so that a folder which held only a mount point goes too.
     kept.sort_by(|left, right| right.0.cmp(&left.0));

@@ -92,7 +92,7 @@ pub(super) struct Options {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum SetIdBits {
     Refused,
-    /// The supervisor sets them, on the image's files only.
+    /// The supervisor sets them, on folders and on an image's files only.
     Brokered,
     /// No folder of the host is writable.
     Allowed,

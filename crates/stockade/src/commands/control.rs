@@ -38,18 +38,23 @@ pub struct WithdrawArgs {
 }
 
 pub fn exec(ExecArgs { target, command }: ExecArgs) -> Outcome {
-    let console = Console::capture().map_err(Failure::launch)?;
+    let mut console = Console::capture().map_err(Failure::launch)?;
     let home = Home::discover().map_err(Failure::launch)?;
     let process = Remote::find(&home, &target.name)
         .and_then(|sandbox| sandbox.exec(command.clone(), console.streams()))
         .map_err(Failure::launch)?;
     let ending = console.attach(process, &|_| {}).map_err(Failure::launch)?;
+    console.flush(matches!(ending, Ending::Lost));
     explain_not_started(&ending, &command);
     match ending {
         Ending::Lost => {
             Err(Failure::launch(format!("{} ended before the command did", target.name)))
         }
-        ending => Ok(ExitCode::from(stockade_runtime::Outcome::from(&ending).status())),
+        ending => {
+            let status = stockade_runtime::Outcome::from(&ending).status();
+            console.pass_on_ctrl_c(status);
+            Ok(ExitCode::from(status))
+        }
     }
 }
 

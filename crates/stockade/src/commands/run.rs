@@ -55,21 +55,23 @@ pub fn run(Args { options, quiet, command }: Args) -> Outcome {
 }
 
 /// Runs the main command on this terminal, and closes the run.
-pub fn attend(run: Run, console: Console, command: Vec<OsString>, quiet: bool) -> Outcome {
+pub fn attend(run: Run, mut console: Console, command: Vec<OsString>, quiet: bool) -> Outcome {
     for warning in run.warnings().iter().filter(|_| !quiet) {
         say(format_args!("warning: {warning}"));
     }
 
     let ending = run.start(command.clone(), console.streams()).map_err(Failure::launch).and_then(
-        |process| console.attach(process, &|held| run.hold(held)).map_err(Failure::launch),
+        |process| console.attach(process, &|notice| run.heed(notice)).map_err(Failure::launch),
     );
     let summary = run.finish(ending.as_ref().unwrap_or(&Ending::Lost));
+    console.flush(!matches!(summary.outcome, stockade_runtime::Outcome::Exited(_)));
     explain_not_started(&ending?, &command);
     if !quiet {
         say(summary::describe(&summary));
     } else if let Some(problem) = summary::problem(&summary) {
         say(problem);
     }
+    console.pass_on_ctrl_c(summary.outcome.status());
     Ok(ExitCode::from(summary.outcome.status()))
 }
 
@@ -81,6 +83,7 @@ pub fn explain_not_started(ending: &Ending, command: &[OsString]) {
             "{program}: command not found in the sandbox. If it or its interpreter is installed \
              outside the system folders, add --tool PROGRAM or --mount FOLDER."
         )),
+        ErrorKind::StaleNetworkFileHandle => say("the folder that commands start in is gone"),
         _ => say(format_args!("{program}: cannot run: {cause}")),
     }
 }

@@ -1,4 +1,4 @@
-//! Sets the setuid and setgid bits, on files of the sandbox's own root only.
+//! Sets the setuid and setgid bits, on folders and on files of the sandbox's own root only.
 //!
 //! Packages need them. In a shared folder they would hold on the host too, and seccomp cannot tell
 //! one file from another.
@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 use rustix::process::{Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType};
@@ -64,7 +64,8 @@ impl Modes {
                 thread::set_capabilities(None, sets)?;
             }
             change.open_into(&mut slot)?;
-            if mount_of(&slot)? != mount_of(&root)? {
+            let is_folder = FileType::from_raw_mode(rustix::fs::fstat(&slot)?.st_mode).is_dir();
+            if !is_folder && mount_of(&slot)? != mount_of(&root)? {
                 return Err(Errno::PERM);
             }
             rustix::fs::chmodat(&processes, slot_name.as_c_str(), change.mode, AtFlags::empty())
