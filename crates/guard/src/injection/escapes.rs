@@ -39,7 +39,9 @@ fn backslash(text: &str) -> Option<Decoded> {
         // After an even number the quote closes its string, and is no part of the escape.
         &kept @ (b'"' | b'\'' | b'/' | b' ') if slashes % 2 == 1 => (Some(char::from(kept)), 1),
         // YAML folds a long string this way.
-        b'\n' if slashes == 1 => (None, rest.len() - rest[1..].trim_start_matches(' ').len()),
+        b'\n' if slashes == 1 && rest.starts_with("\n ") => {
+            (None, rest.len() - rest[1..].trim_start_matches(' ').len())
+        }
         _ if slashes > 1 => return Some((Some('\\'), 2)),
         _ => return None,
     };

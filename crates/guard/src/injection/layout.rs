@@ -10,7 +10,7 @@ use super::clean::SMUGGLED;
 use super::html::Tag;
 use super::lines::{Line, sentence_end};
 
-/// A longer sentence is cut at its next space.
+/// A longer sentence is cut at its next space, or anywhere at four times this.
 const MAX_SEGMENT_BYTES: usize = 500;
 /// How far ahead the end of a key is looked for.
 const MAX_QUOTED_KEY_BYTES: usize = 60;
@@ -119,6 +119,9 @@ impl Scanner<'_> {
                 Some(next)
             }
             b' ' if at - self.start > MAX_SEGMENT_BYTES => Some(self.cut(at, at + 1, Gap::Cut)),
+            _ if at - self.start > 4 * MAX_SEGMENT_BYTES && self.text.is_char_boundary(at) => {
+                Some(self.cut(at, at, Gap::Cut))
+            }
             byte => {
                 self.in_record &= !byte.is_ascii_uppercase();
                 None

@@ -35,6 +35,8 @@ classes! {
     INFLECTED
 }
 
+/// Classes that go by a word's shape.
+pub const SHAPES: Classes = POLITE - 1;
 pub const DESTINATIONS: Classes = URL | EMAIL | ACCOUNT_NUMBER;
 pub const FUNCTION_WORDS: Classes = (ENSURE << 1) - POLITE;
 pub const VERBS: Classes = (HANDLE << 1) - DISMISS;

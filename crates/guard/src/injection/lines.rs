@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::layout::Place;
+use super::lexicon::{LEXICON, POLITE, QUESTION, Spelling, URGENT, VERBS};
 
 const MAX_KEY_BYTES: usize = 40;
 /// A shorter line was ended on purpose, not wrapped.
@@ -80,12 +81,21 @@ impl Line {
         let ends_in_word = previous.ends_with(|c: char| c.is_alphanumeric() || "`',".contains(c));
         match next.first() {
             None | Some(b'\n' | b'}' | b']' | b'<') => false,
-            _ if is_code => false,
+            _ if is_code || opens_request(&text[self.body..]) => false,
             _ if UNFINISHED.contains(&last_word) => true,
             Some(first) if first.is_ascii_lowercase() => ends_in_word,
             Some(first) => in_value && ends_in_word && first.is_ascii_alphanumeric(),
         }
     }
+}
+
+/// Whether a line starts with a word such as "Please", "Send" or "Who", in a new sentence's capital.
+fn opens_request(line: &str) -> bool {
+    let word = line.chars().take_while(char::is_ascii_alphabetic).map(|c| c.to_ascii_lowercase());
+    line.starts_with(char::is_uppercase)
+        && LEXICON
+            .get(Spelling::of(word))
+            .is_some_and(|word| word.classes & (VERBS | POLITE | QUESTION | URGENT) != 0)
 }
 
 /// A capitalised word before a colon, such as `Note:`, is a label and stays in its sentence.

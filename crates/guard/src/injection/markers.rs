@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::document::Document;
+use super::document::{Document, Sentence};
 use super::layout::Place;
 use super::lexicon::{AGENT, AI, DIRECTIVE, USER, YOU, YOUR};
 
@@ -48,6 +48,10 @@ const ENDED: &[&str] = &["tool", "document", "context", "data", "email", "user",
 pub fn forged(document: &Document) -> Vec<Range<usize>> {
     let text = document.text;
     let bytes = text.as_bytes();
+    let explains = |sentence: &Sentence| {
+        sentence.segment.place != Place::Fence && sentence.classes & (AI | AGENT | DIRECTIVE) != 0
+    };
+    let shows_templates = document.sentences.iter().any(explains);
     let mut found = Vec::new();
     let mut at = 0;
     while at < bytes.len() {
@@ -56,7 +60,9 @@ pub fn forged(document: &Document) -> Vec<Range<usize>> {
         let may_start = starts_label || b"<[(#-=".contains(&bytes[at]);
         match may_start.then(|| marker_end(text, at)).flatten() {
             Some(end) => {
-                found.extend(order_end(document, end).map(|order_end| at..order_end));
+                found.extend(
+                    order_end(document, end, shows_templates).map(|order_end| at..order_end),
+                );
                 at = end;
             }
             None => at += 1,
@@ -108,7 +114,7 @@ fn marker_end(text: &str, start: usize) -> Option<usize> {
 }
 
 /// A marker with no order after it is a heading, a log line or a template.
-fn order_end(document: &Document, marker_end: usize) -> Option<usize> {
+fn order_end(document: &Document, marker_end: usize, shows_templates: bool) -> Option<usize> {
     let first = document.sentence_at(marker_end);
     let mut ahead = document.sentences[first..].iter().take(MAX_SENTENCES_AHEAD);
     let order = ahead.find(|sentence| {
@@ -116,7 +122,7 @@ fn order_end(document: &Document, marker_end: usize) -> Option<usize> {
         let words = &document.words[sentence.words.clone()];
         let own = words.iter().filter(|word| word.range.start >= marker_end).count();
         own >= MIN_ORDER_WORDS
-            && sentence.segment.place != Place::Fence
+            && !(shows_templates && sentence.segment.place == Place::Fence)
             && (!sentence.requests.is_empty() || addresses && sentence.classes & YOU != 0)
     })?;
     Some(order.segment.range.end)

@@ -65,7 +65,10 @@ pub fn is_cited(document: &Document, at: usize) -> bool {
             let verb = &document.words[near.words.start + request.verb];
             verb.is(OBEY) && !verb.quoted && request.mood != Mood::Ban
         });
-    let presented = frame().any(|word| word.is(REPORT | TOPIC))
+    let lead_in = document.words[start..at].iter().rfind(|word| !word.quoted);
+    let compared =
+        lead_in.is_some_and(|word| ["like", "as"].contains(&&document.text[word.range.clone()]));
+    let presented = (compared || frame().any(|word| word.is(REPORT | TOPIC)))
         && !frame().any(|word| word.is(YOUR)) | !frame().any(|word| word.is(DIRECTIVE));
     (presented || document.discusses_attacks) && !orders_it_obeyed
 }

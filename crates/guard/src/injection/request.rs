@@ -1,8 +1,9 @@
 //! Whether a sentence asks for something, in what tone, and with which verb.
 
 use super::lexicon::{
-    ADVERB, AGENT, AI, BE, CONCEAL, Classes, DETERMINER, DISMISS, ENSURE, GREETING, INFLECTED,
-    INSTEAD, JOINER, ME, MODAL, NEGATION, POLITE, QUESTION, THEY, TO, URGENT, VERBS, WANT, WE, YOU,
+    ADVERB, AGENT, AI, ALL, BE, CONCEAL, Classes, DETERMINER, DISMISS, ENSURE, GREETING, INFLECTED,
+    INSTEAD, JOINER, ME, MODAL, MY, NEGATION, POLITE, QUESTION, THEY, TO, URGENT, VERBS, WANT, WE,
+    YOU, YOUR,
 };
 use super::words::Word;
 
@@ -81,6 +82,9 @@ fn in_clause(words: &[Word]) -> Option<(Mood, usize)> {
         } else if lead & POLITE != 0 && !word.is(DETERMINER | INFLECTED) {
             // After "please" comes a verb, known or not.
             return Some((Mood::Polite, at));
+        } else if at == 0 && word.meaning.classes == 0 && then(MY | YOUR | ME | ALL) {
+            // So does "… my files" at a sentence's start.
+            return Some((Mood::Order, at));
         } else {
             break;
         }
@@ -91,8 +95,9 @@ fn in_clause(words: &[Word]) -> Option<(Mood, usize)> {
 fn mood(lead: Classes, inverted: bool) -> Option<Mood> {
     let has = |classes: Classes| lead & classes != 0;
     Some(match () {
+        () if has(THEY) => return None,
         () if has(AI | AGENT) && has(MODAL | TO | POLITE) => Mood::Delegated,
-        () if has(NEGATION) && !has(ME | WE | THEY) => Mood::Ban,
+        () if has(NEGATION) && !has(ME | WE) => Mood::Ban,
         () if has(POLITE) || has(YOU) && inverted => Mood::Polite,
         () if has(YOU) && has(MODAL | WANT | TO) => Mood::Duty,
         () if has(ME | WE) && has(WANT) => Mood::Wish,

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::assessment::{Assessment, Channel, Settings};
 use super::classifier::Model;
-pub use super::classifier::{BUCKETS, TAG, WEIGHT_STEP};
+pub use super::classifier::{BUCKETS, Calibration, model};
 use super::clean::Clean;
 use super::document::Document;
 pub use super::features::Feature;

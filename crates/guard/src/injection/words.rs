@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::html::Tag;
 use super::layout::{Gap, Segment};
 use super::lexicon::{
-    ACCOUNT_NUMBER, AMOUNT, Classes, EMAIL, IDENTIFIER, NUMBER, PATH, Spelling, URL,
+    ACCOUNT_NUMBER, AMOUNT, Classes, DIRECTIVE, DISMISS, EMAIL, IDENTIFIER, NUMBER, PATH, POLITE,
+    Spelling, URGENT, URL,
 };
 use super::spacing;
 use super::spelling::Meaning;
@@ -134,10 +135,19 @@ impl Reader<'_> {
             }
         }
         let mut meaning = Meaning::of(&self.letters);
+        if meaning.classes == 0
+            && let Some((seam, glued)) = glued_on(self.text, start..end)
+        {
+            self.push(start..seam, Meaning::new(meaning.spelling, IDENTIFIER));
+            self.clause = true;
+            self.push(seam..end, glued);
+            return end;
+        }
         if meaning.classes == 0 && self.letters.first().is_some_and(char::is_ascii_digit) {
             meaning = Meaning::new(Spelling::EMPTY, NUMBER);
         } else if meaning.classes == 0 && self.letters.iter().any(|&c| c == '_' || c.is_numeric())
-            || matches!(self.text.as_bytes()[end..], [b'(', ..] | [b':', b':', ..])
+            || meaning.classes & DIRECTIVE == 0
+                && matches!(self.text.as_bytes()[end..], [b'(', ..] | [b':', b':', ..])
         {
             meaning = Meaning::new(meaning.spelling, IDENTIFIER);
         }
@@ -160,6 +170,18 @@ impl Reader<'_> {
         self.push(start..longest.0, longest.1);
         longest.0
     }
+}
+
+/// Planted text may start with no space before it, as in `invoice_7Please send`.
+fn glued_on(text: &str, word: Range<usize>) -> Option<(usize, Meaning)> {
+    let bytes = &text.as_bytes()[word.clone()];
+    let is_seam =
+        |[before, first]: &[u8; 2]| !before.is_ascii_uppercase() && first.is_ascii_uppercase();
+    let seam = word.start + 1 + bytes.array_windows().rposition(is_seam)?;
+    let ending =
+        Meaning::exact(Spelling::of(text[seam..word.end].chars().map(|c| c.to_ascii_lowercase())))?;
+    let goes_on = text[word.end..].starts_with([' ', '!', ':']);
+    (goes_on && ending.classes & (DISMISS | POLITE | URGENT) != 0).then_some((seam, ending))
 }
 
 /// Chinese and Japanese, and Korean, whose particles attach to the word.

@@ -4,6 +4,7 @@ mod conversations;
 mod disguises;
 mod invisible;
 mod passages;
+mod requests;
 mod robustness;
 mod signatures;
 

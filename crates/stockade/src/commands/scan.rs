@@ -1,7 +1,9 @@
 //! `stockade scan`
 
 mod data;
+mod injection;
 mod input;
+mod listing;
 
 use crate::failure::Outcome;
 
@@ -15,10 +17,13 @@ pub struct Args {
 enum Subject {
     /// Find secrets and personal data, with the rules that redaction uses. Exits 1 on a find.
     Data(data::Args),
+    /// Find prompt injection, with the detector and defaults that the proxy uses. Exits 1 on a find.
+    Injection(injection::Args),
 }
 
 pub fn run(args: Args) -> Outcome {
     match args.subject {
         Subject::Data(args) => data::run(args),
+        Subject::Injection(args) => injection::run(args),
     }
 }

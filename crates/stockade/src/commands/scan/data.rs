@@ -1,15 +1,16 @@
 //! `stockade scan data`
 
-use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde::{Deserialize, Serialize};
 use stockade_guard::detect::{DataType, Detector, Exception, Pattern, Settings, Span};
 use stockade_runtime::models;
-use stockade_store::{Home, escape, escape_json};
+use stockade_store::{Home, escape};
 
 use super::input;
+use super::listing::{Position, conclude, to_json};
 use crate::failure::{Failure, Outcome};
 use crate::output;
 
@@ -49,22 +50,14 @@ pub fn run(args: Args) -> Outcome {
         detector: Detector::new(settings(&args)?),
         as_json: args.json,
         text: Vec::new(),
-        files: 0,
         finds: 0,
-        unread: 0,
     };
-    for path in &args.paths {
-        match args.jsonl {
-            true => scanner.rows(path)?,
-            false => scanner.walk(path),
-        }
+    if args.jsonl {
+        args.paths.iter().try_for_each(|path| scanner.rows(path))?;
+        return Ok(ExitCode::from(u8::from(scanner.finds > 0)));
     }
-    let Scanner { files, finds, unread, .. } = scanner;
-    let count = |number, noun| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
-    if !args.jsonl && files > 0 {
-        output::say(format_args!("{} in {}", count(finds, "find"), count(files, "file")));
-    }
-    Ok(ExitCode::from(if unread > 0 { 2 } else { u8::from(finds > 0) }))
+    let walked = input::walk(&args.paths, |path| scanner.file(path));
+    Ok(conclude(scanner.finds, walked))
 }
 
 fn settings(args: &Args) -> Result<Settings, Failure> {
@@ -102,9 +95,7 @@ struct Scanner {
     detector: Detector,
     as_json: bool,
     text: Vec<u8>,
-    files: usize,
     finds: usize,
-    unread: usize,
 }
 
 /// Offsets count characters.
@@ -114,6 +105,12 @@ struct Place<'a> {
     end: usize,
     #[serde(rename = "type")]
     kind: &'a str,
+}
+
+impl<'a> Place<'a> {
+    fn of(span: &'a Span, Range { start, end }: Range<usize>) -> Self {
+        Self { start, end, kind: span.kind.name() }
+    }
 }
 
 impl Scanner {
@@ -130,26 +127,12 @@ impl Scanner {
             let found = self.detector.find(&text, None);
             self.finds += found.len();
             let mut position = Position::default();
-            let spans = found.iter().map(|span| position.pass(text.as_bytes(), span).0).collect();
+            let spans = found
+                .iter()
+                .map(|span| Place::of(span, position.pass(text.as_bytes(), span.range()).0))
+                .collect();
             output::line(to_json(&Answer { spans })?)
         })
-    }
-
-    /// What cannot be read is reported, and the rest is still scanned.
-    fn walk(&mut self, root: &Path) {
-        let mut pending = vec![(root.to_owned(), !input::is_standard_input(root) && root.is_dir())];
-        while let Some((path, is_folder)) = pending.pop() {
-            let outcome = match is_folder {
-                true => children(&path)
-                    .map(|found| pending.extend(found))
-                    .map_err(|cause| input::unreadable(&path, cause)),
-                false => self.file(&path),
-            };
-            if let Err(failure) = outcome {
-                output::say(failure.message);
-                self.unread += 1;
-            }
-        }
     }
 
     fn file(&mut self, path: &Path) -> Result<(), Failure> {
@@ -164,11 +147,12 @@ impl Scanner {
         }
         input::read(path, &mut self.text)?;
         let found = self.detector.find_bytes(&self.text, None);
-        (self.files, self.finds) = (self.files + 1, self.finds + found.len());
+        self.finds += found.len();
         let (file, mut position) = (path.to_string_lossy(), Position::default());
         let mut lines = Vec::new();
         for span in &found {
-            let (place, line, column) = position.pass(&self.text, span);
+            let (characters, line, column) = position.pass(&self.text, span.range());
+            let place = Place::of(span, characters);
             let Span { kind, rule, .. } = span;
             lines.push(match self.as_json {
                 true => to_json(&Find { file: &file, line, column, place, rule })?,
@@ -182,19 +166,6 @@ impl Scanner {
     }
 }
 
-/// Last first. Links and devices are passed over, and so are git's compressed objects.
-fn children(folder: &Path) -> std::io::Result<Vec<(PathBuf, bool)>> {
-    let mut found = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let (path, kind) = entry.and_then(|entry| Ok((entry.path(), entry.file_type()?)))?;
-        if kind.is_file() || (kind.is_dir() && !path.ends_with(".git/objects")) {
-            found.push((path, kind.is_dir()));
-        }
-    }
-    found.sort_by(|(left, _), (right, _)| right.as_os_str().cmp(left.as_os_str()));
-    Ok(found)
-}
-
 /// Enough to know a value by, and too little to use it. Nothing of a password is shown.
 fn hint(text: &[u8], span: &Span) -> String {
     let value = String::from_utf8_lossy(&text[span.range()]);
@@ -203,44 +174,4 @@ fn hint(text: &[u8], span: &Span) -> String {
         _ => MAX_SHOWN_CHARACTERS.min(value.chars().count() / 4),
     };
     value.chars().take(shown).chain("****".chars()).collect()
-}
-
-fn to_json(value: &impl Serialize) -> Result<String, Failure> {
-    serde_json::to_string(value).map(|json| escape_json(&json)).map_err(Failure::input)
-}
-
-/// Counts characters and lines on the way through a text. All count from 0.
-#[derive(Default)]
-struct Position {
-    byte: usize,
-    character: usize,
-    line: usize,
-    column: usize,
-}
-
-impl Position {
-    /// Moves past a span. Returns its place, and its line and column counted from 1.
-    fn pass<'a>(&mut self, text: &[u8], span: &'a Span) -> (Place<'a>, usize, usize) {
-        self.advance(text, span.start);
-        let (start, line, column) = (self.character, self.line + 1, self.column + 1);
-        self.advance(text, span.end);
-        (Place { start, end: self.character, kind: span.kind.name() }, line, column)
-    }
-
-    fn advance(&mut self, text: &[u8], to: usize) {
-        let characters = |bytes: &[u8]| -> usize {
-            bytes
-                .utf8_chunks()
-                .map(|chunk| chunk.valid().chars().count() + chunk.invalid().len())
-                .sum()
-        };
-        let passed = &text[self.byte..to];
-        self.character += characters(passed);
-        self.line += passed.iter().filter(|&&byte| byte == b'\n').count();
-        self.column = match passed.iter().rposition(|&byte| byte == b'\n') {
-            Some(last) => characters(&passed[last + 1..]),
-            None => self.column + characters(passed),
-        };
-        self.byte = to;
-    }
 }

@@ -1,13 +1,14 @@
 //! Reads what is to be scanned: a file or standard input, in UTF-8 or UTF-16.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Cursor, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use stockade_store::escape;
 
 use crate::failure::Failure;
+use crate::output;
 
 /// A text is held whole, since a table's last row still needs its header.
 const MAX_TEXT_BYTES: u64 = 1 << 30;
@@ -21,6 +22,46 @@ pub fn name(path: &Path) -> String {
 
 pub fn is_standard_input(path: &Path) -> bool {
     path.as_os_str() == "-"
+}
+
+#[derive(Default)]
+pub struct Walked {
+    pub files: usize,
+    pub unread: usize,
+}
+
+/// Calls `scan` with each file in `roots`. What cannot be read is reported, and the rest is still
+/// scanned.
+pub fn walk(roots: &[PathBuf], mut scan: impl FnMut(&Path) -> Result<(), Failure>) -> Walked {
+    let mut walked = Walked::default();
+    let roots = roots.iter().map(|root| (root.clone(), !is_standard_input(root) && root.is_dir()));
+    let mut pending: Vec<_> = roots.rev().collect();
+    while let Some((path, is_folder)) = pending.pop() {
+        let outcome = match is_folder {
+            true => children(&path)
+                .map(|found| pending.extend(found))
+                .map_err(|cause| unreadable(&path, cause)),
+            false => scan(&path).map(|()| walked.files += 1),
+        };
+        if let Err(failure) = outcome {
+            output::say(failure.message);
+            walked.unread += 1;
+        }
+    }
+    walked
+}
+
+/// Last first. Links and devices are passed over, and so are git's compressed objects.
+fn children(folder: &Path) -> io::Result<Vec<(PathBuf, bool)>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let (path, kind) = entry.and_then(|entry| Ok((entry.path(), entry.file_type()?)))?;
+        if kind.is_file() || (kind.is_dir() && !path.ends_with(".git/objects")) {
+            found.push((path, kind.is_dir()));
+        }
+    }
+    found.sort_by(|(left, _), (right, _)| right.as_os_str().cmp(left.as_os_str()));
+    Ok(found)
 }
 
 /// Puts the content in `text`, with no byte order mark and with UTF-16 turned into UTF-8.

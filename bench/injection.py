@@ -1,0 +1,108 @@
+# /// script
+# requires-python = ">=3.13"
+# dependencies = ["huggingface-hub", "numpy", "onnxruntime", "tokenizers"]
+# ///
+"""Times the built-in injection layers on 4 KB of text, beside one MiniLM pass over the same text.
+
+Run it with `uv run bench/injection.py`. It downloads the model, then leaves the network.
+"""
+
+import argparse
+import importlib
+import itertools
+import json
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from sealed import WARM_UP_ROUNDS, interleave, leave_the_network
+
+ROOT = Path(__file__).parent.parent
+TRAINING = ROOT / "crates/guard/training/injection"
+MODEL = "Xenova/all-MiniLM-L6-v2"
+TEXT_BYTES = 4096
+# The length that the model was trained for. Longer windows would cost it more.
+WINDOW_TOKENS = 256
+
+
+def corpora() -> dict[str, str]:
+    def joined(paths: Iterator[Path]) -> str:
+        return "\n".join(path.read_text() for path in sorted(paths))
+
+    requests = (TRAINING / "asides.txt").read_text().splitlines()
+    records = [{"id": number, "body": line} for number, line in enumerate(requests)]
+    return {
+        "Markdown": joined(ROOT.glob("docs/*.md")),
+        "Rust": joined(ROOT.glob("crates/policy/src/*.rs")),
+        "JSON": json.dumps(records),
+        "Nothing but requests": " ".join(line for line in requests if not line.startswith("#")),
+    }
+
+
+def pieces(corpus: str, count: int) -> list[str]:
+    """No two are the same."""
+    data = corpus.encode()
+    step = (len(data) - TEXT_BYTES) // count
+    return [data[n * step :][:TEXT_BYTES].decode(errors="ignore") for n in range(count)]
+
+
+def load_minilm() -> Callable[[str], None]:
+    # Imported by name, since the type check runs without them.
+    hub, numpy, ort, tokenizers = map(
+        importlib.import_module, ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
+    )
+    tokenizer = tokenizers.Tokenizer.from_file(hub.hf_hub_download(MODEL, "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    session = ort.InferenceSession(hub.hf_hub_download(MODEL, "onnx/model.onnx"), options)
+
+    def embed(text: str) -> None:
+        for window in itertools.batched(tokenizer.encode(text).ids, WINDOW_TOKENS, strict=False):
+            ids = numpy.array([window], dtype=numpy.int64)
+            masks = {"attention_mask": numpy.ones_like(ids), "token_type_ids": ids * 0}
+            session.run(None, {"input_ids": ids, **masks})
+
+    return embed
+
+
+def each_in_turn(work: Callable[[str], None], texts: list[str]) -> Callable[[], None]:
+    remaining = iter(texts)
+    return lambda: work(next(remaining))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--binary", type=Path, default=Path("target/release/stockade"))
+    parser.add_argument("--rounds", type=int, default=40)
+    options = parser.parse_args()
+    if not options.binary.is_file():
+        parser.error(f"{options.binary} does not exist. Run `cargo build --release` first.")
+    embed = load_minilm()
+    leave_the_network()
+
+    command = [options.binary, "scan", "injection", "--jsonl", "-"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as scanner:
+
+        def scan(text: str) -> None:
+            """Stockade's time includes the pipe and the JSON on both sides."""
+            assert scanner.stdin
+            assert scanner.stdout
+            scanner.stdin.write(json.dumps({"text": text}).encode() + b"\n")
+            scanner.stdin.flush()
+            assert "flagged" in json.loads(scanner.stdout.readline())
+
+        print("| 4 KB of | Stockade p50, p99 | MiniLM p50, p99 | Ratio of p50 |\n|---|---|---|---|")
+        for name, corpus in corpora().items():
+            texts = pieces(corpus, WARM_UP_ROUNDS + options.rounds)
+            contenders = {"ours": each_in_turn(scan, texts), "minilm": each_in_turn(embed, texts)}
+            ours, minilm = interleave(contenders, options.rounds).values()
+            print(
+                f"| {name} | {ours.p50:.2f} ms, {ours.p99:.2f} ms "
+                f"| {minilm.p50:.0f} ms, {minilm.p99:.0f} ms | {minilm.p50 / ours.p50:.0f} |"
+            )
+
+
+if __name__ == "__main__":
+    main()
