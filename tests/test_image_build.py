@@ -56,12 +56,13 @@ def test_a_dockerfile_changes_just_what_it_says(stockade, small):
         #!/bin/sh -e
         echo script >script
         END
-        RUN ["sh", "-c", "echo shown"]
+        RUN ["sh", "-c", "printf 'half\\rshown\\r\\n'"]
         CMD ["greet"]
     """
     result = from_dockerfile(stockade, dockerfile, "--build-arg=BASE=small", "--build-arg=WHO=you")
 
     assert "  shown\n" in result.ok().stderr
+    assert "  half" not in result.stderr
     changed = changes(small, files(stockade, "app"))
     assert "GREETING" in changed.pop("opt/bin/greet")
     assert changed == {
@@ -283,7 +284,7 @@ def test_recipes_install_from_the_images_own_mirrors(stockade, internet):
 def test_base_is_bootstrapped_when_no_registry_answers(stockade, internet):
     """mmdebstrap is scripted here: the real one takes a minute, and a whole mirror."""
     root = stockade.write("root.tar", tar(small_root()))
-    script = f'#!/bin/sh\necho "$@" >&2\ncat {root}\nexit $STATUS\n'
+    script = f'#!/bin/sh\nprintf "%s\\n" "$@" >&2\ncat {root}\nexit $STATUS\n'
     stockade.write("mmdebstrap", script, mode=0o755)
     path = f"{stockade.workspace}:{stockade.env['PATH']}"
 
@@ -298,4 +299,4 @@ def test_base_is_bootstrapped_when_no_registry_answers(stockade, internet):
 
     flags = ["--bootstrap", "--suite=next", "--mirror=http://mirror.test/", "--package=jq"]
     result = build(stockade, "other", *flags, env={"PATH": path}).ok()
-    assert ",jq -- next - http://mirror.test/\n" in result.stderr
+    assert ",jq -- next - http://mirror.test/" in " ".join(result.stderr.split())

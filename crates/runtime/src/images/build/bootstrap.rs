@@ -8,6 +8,7 @@ use stockade_sandbox::image::{Image, ImageConfig, ImageStore};
 use stockade_store::escape;
 
 use crate::RuntimeError;
+use crate::images::oci::quoted;
 use crate::images::{Progress, Result};
 
 const DEFAULT_SUITE: &str = "trixie";
@@ -16,13 +17,15 @@ const HOST_SOURCES: [&str; 3] = [
     "/etc/apt/sources.list.d/debian.sources",
     "/etc/apt/sources.list.d/ubuntu.sources",
 ];
-const OPTIONS: [&str; 9] = [
+const OPTIONS: [&str; 10] = [
     // As root it needs only a mount namespace; as anyone else it uses their subordinate ids.
     "--mode=unshare",
     "--variant=apt",
     "--format=tar",
     "--dpkgopt=force-unsafe-io",
     "--dpkgopt=path-exclude=/usr/share/man/*",
+    // Some packages cannot be installed without these folders.
+    "--dpkgopt=path-include=/usr/share/man/man[0-9]",
     "--dpkgopt=path-exclude=/usr/share/locale/*",
     // The licences stay.
     "--dpkgopt=path-exclude=/usr/share/doc/*",
@@ -74,7 +77,7 @@ impl Bootstrap {
                 messages.into_iter().flat_map(|messages| BufReader::new(messages).split(b'\n'));
             scope.spawn(|| {
                 for line in lines.map_while(|line| line.ok()) {
-                    progress(&format!("  {}", escape(&String::from_utf8_lossy(&line))));
+                    progress(&format!("  {}", quoted(&String::from_utf8_lossy(&line))));
                 }
             });
             tar.map(|tar| draft.add_layer(tar)).transpose()

@@ -137,6 +137,7 @@ fn relay(output: OwnedFd, has_ended: &AtomicBool, progress: Progress<'_>) {
     };
     let mut output = File::from(output);
     let (mut line, mut buffer, mut late_bytes) = (Vec::new(), [0; MAX_LINE_BYTES], 0);
+    let mut previous = 0;
     while late_bytes <= MAX_LATE_BYTES {
         let is_late = has_ended.load(Ordering::SeqCst);
         match poll(&mut [PollFd::new(&output, PollFlags::IN)], Some(&POLL_INTERVAL)) {
@@ -149,9 +150,13 @@ fn relay(output: OwnedFd, has_ended: &AtomicBool, progress: Progress<'_>) {
         late_bytes += if is_late { MAX_LINE_BYTES } else { 0 };
         for byte in &buffer[..length] {
             match byte {
-                b'\n' | b'\r' => show(&mut line),
+                b'\n' => show(&mut line),
+                b'\r' => {}
+                // A progress meter writes over itself, and only its last state is shown.
+                _ if previous == b'\r' => line = vec![*byte],
                 _ => line.push(*byte),
             }
+            previous = *byte;
             if line.len() >= MAX_LINE_BYTES {
                 show(&mut line);
             }
