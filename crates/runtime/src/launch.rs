@@ -15,6 +15,7 @@ use stockade_store::{Chain, Event, Home, Kind, NewSandbox, Verdict};
 use crate::backend::{self, Blueprint, Built, Starting};
 use crate::control::ControlSocket;
 use crate::environment::{self, Environment};
+use crate::known::{KnownIndex, Sources};
 use crate::policy_files::LoadedPolicy;
 use crate::publish::{self, PublishedPort};
 use crate::snapshots::{Origin, Resumed};
@@ -104,6 +105,12 @@ impl Launch<'_> {
         audit: &Chain,
     ) -> Result<Run, RuntimeError> {
         let backend_name = starting.name();
+        let sources = Sources {
+            workspace: &checked.workspace,
+            variables: &checked.passed,
+            private_paths: self.home.private_paths(),
+        };
+        let known = KnownIndex::start(&self.policy.policy, sources, &checked.secrets);
         let authority = match &checked.resumed {
             Some(resumed) => Authority::restore(&resumed.authority),
             None => Authority::generate(audit.name()),
@@ -171,7 +178,9 @@ impl Launch<'_> {
         supervisor.enforce_timeout();
         let control = ControlSocket::open(self.home, &supervisor)?;
         drop(context);
-        Ok(Run { supervisor, refusals, control, tasks, warnings })
+        known.wait_for_head_start();
+        warnings.extend(known.take_warnings());
+        Ok(Run { supervisor, known, refusals, control, tasks, warnings })
     }
 
     fn build_sandbox(

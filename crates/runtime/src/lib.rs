@@ -7,6 +7,7 @@ pub mod doctor;
 mod environment;
 mod error;
 pub mod images;
+mod known;
 mod launch;
 pub mod models;
 pub mod policy_files;

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::path::Path;
 use std::sync::Arc;
 
 use stockade_sandbox::agent::{Ending, Process, Streams};
@@ -13,11 +14,13 @@ use stockade_store::{Event, Kind, Tally, Verdict};
 use crate::RuntimeError;
 use crate::backend::Closing;
 use crate::control::ControlSocket;
+use crate::known::KnownIndex;
 use crate::supervisor::Supervisor;
 
 /// Dropping it without [`Run::finish`] ends the sandbox too, but the log then shows a crash.
 pub struct Run {
     pub(crate) supervisor: Arc<Supervisor>,
+    pub(crate) known: KnownIndex,
     pub(crate) refusals: Follower,
     pub(crate) control: ControlSocket,
     pub(crate) tasks: tokio::runtime::Runtime,
@@ -69,6 +72,12 @@ impl Run {
         self.supervisor.start("run", command, streams)
     }
 
+    /// Makes the secrets in a file known. Call it before the file is put into the sandbox, at `path`.
+    pub fn index_upload(&self, path: &Path, content: &[u8]) -> Result<(), RuntimeError> {
+        let in_workspace = path.strip_prefix(&self.supervisor.origin.workspace);
+        self.known.add_file(in_workspace.unwrap_or(path), content).map_err(RuntimeError::part)
+    }
+
     pub fn heed(&self, notice: Notice) {
         let supervisor = &self.supervisor;
         // A guest that resists being frozen still has no gateway to talk to.
@@ -88,9 +97,10 @@ impl Run {
 
     /// Ends whatever still runs inside, and seals the log.
     pub fn finish(self, ending: &Ending) -> Summary {
-        let Self { supervisor, refusals, control, tasks, .. } = self;
+        let Self { supervisor, known, refusals, control, tasks, .. } = self;
         drop(control);
-        let Closing { memory_kills, notes, problems } = supervisor.backend.end();
+        let Closing { memory_kills, mut notes, problems } = supervisor.backend.end();
+        notes.extend(known.take_warnings().iter().map(|warning| format!("warning: {warning}")));
         let outcome = supervisor.ended_by.get().copied().unwrap_or(match Outcome::from(ending) {
             Outcome::Lost if memory_kills > 0 => Outcome::OutOfMemory,
             outcome => outcome,

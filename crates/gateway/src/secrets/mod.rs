@@ -80,6 +80,17 @@ impl Secrets {
         self.known().scrubber.clone()
     }
 
+    /// The secrets whose values are in `data`.
+    pub fn names_in(&self, data: &[u8]) -> Vec<String> {
+        if self.scrubber().scrub(data).is_none() {
+            return Vec::new();
+        }
+        let is_there = |value: &SecretValue| Scrubber::new(&[value.expose()]).scrub(data).is_some();
+        let state = lock(&self.0.state);
+        let found = state.slots.iter().filter(|(_, slot)| slot.value.as_ref().is_some_and(is_there));
+        found.map(|(name, _)| name.clone()).collect()
+    }
+
     /// For the operator, once, at launch.
     pub fn warnings(&self) -> Vec<String> {
         let state = lock(&self.0.state);

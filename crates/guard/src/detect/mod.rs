@@ -6,13 +6,13 @@
 
 mod anchors;
 mod custom;
-mod examples;
+pub(crate) mod examples;
 mod fields;
 mod keys;
 mod kinds;
 mod personal;
 mod span;
-mod text;
+pub(crate) mod text;
 mod url;
 
 use std::ops::Range;

@@ -6,6 +6,7 @@
 //!
 //! Not found: a part of a value, one encoding on top of another, and any other transformation.
 
+pub mod extract;
 mod forms;
 mod index;
 mod matcher;
