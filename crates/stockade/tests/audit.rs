@@ -129,3 +129,45 @@ fn pruning_keeps_recent_runs_and_the_log_verifies() {
     assert!(!audit(&home, &[], 0).contains("/kept"));
     assert!(audit(&home, &["verify"], 0).contains("1 pruned"));
 }
+
+fn found(verdict: Verdict, rule: &str, data_type: &str) -> Event {
+    Event::new(Kind::Redaction, verdict, rule).host("a.test").port(443).detail("type", data_type)
+}
+
+#[test]
+fn leaks_answers_by_the_worst_that_happened_to_a_credential() {
+    let home = tempdir().unwrap();
+    assert!(audit(&home, &["leaks"], 0).starts_with("No: the log has no sandbox"));
+    let raw = Event::new(Kind::Connect, Verdict::Allow, "rule").detail("inspected", false);
+    for (event, answer) in [
+        (found(Verdict::Flag, "pattern", "email"), "No credential was seen to leave (1 sandbox; 0"),
+        (found(Verdict::Deny, "known-secret", "api_key"), "No credential was seen to leave (2"),
+        (raw, "No credential was seen to leave, but some traffic was not inspected"),
+        (found(Verdict::Flag, "pattern", "api_key"), "Possibly"),
+        (found(Verdict::Flag, "known-secret", "credential"), "Yes"),
+        (found(Verdict::Flag, "pattern", "api_key"), "Yes"),
+    ] {
+        begin(&home, "one").seal(event).unwrap();
+        let report = audit(&home, &["leaks", "--since", "30d"], 0);
+        assert!(report.starts_with(answer), "{report}");
+    }
+    assert!(audit(&home, &["leaks", "--since", "now"], 0).starts_with("No"));
+    assert!(audit(&home, &["leaks", "--sandbox", "other"], 2).contains("other"));
+    audit(&home, &["prune", "--before", "now"], 0);
+    assert!(audit(&home, &["leaks"], 0).contains("were pruned"));
+}
+
+#[test]
+fn leaks_groups_findings_and_escapes_them() {
+    let home = tempdir().unwrap();
+    let event = found(Verdict::Redact, "known-secret", "api_key").detail("source", HOSTILE);
+    begin(&home, "one").seal(event.clone()).unwrap();
+    begin(&home, "two").seal(event.detail("count", 2)).unwrap();
+
+    let report: Value = serde_json::from_str(&audit(&home, &["leaks", "--json"], 0)).unwrap();
+    assert_eq!((&report["answer"], &report["totals"]["redacted"]), (&json!("no"), &json!(3)));
+    let [group] = &report["findings"].as_array().unwrap()[..] else { panic!("{report}") };
+    assert_eq!((&group["source"], &group["sandboxes"]), (&json!(HOSTILE), &json!(["one", "two"])));
+    let text = audit(&home, &["leaks", "--sandbox", "two"], 0);
+    assert!(text.contains("2 redacted") && text.lines().count() == 5 && !text.contains('\x1b'));
+}

@@ -75,7 +75,8 @@ impl KnownIndex {
     /// to the workspace if it is in there.
     pub fn add_file(&self, path: &Path, content: &[u8]) -> Result<(), IndexError> {
         let names = path.parent().into_iter().flatten().map(|name| name.to_string_lossy());
-        let folder = names.into_iter().try_fold(Folder::Ordinary, |folder, name| folder.child(&name));
+        let folder =
+            names.into_iter().try_fold(Folder::Ordinary, |folder, name| folder.child(&name));
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         if let Some(kind) = folder.and_then(|folder| folder.file(&name))
             && self.worker.is_some()

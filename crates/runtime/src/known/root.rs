@@ -61,7 +61,8 @@ pub(super) struct Opened {
 impl Root {
     /// `private` is canonical.
     pub fn open(path: PathBuf, private: &[PathBuf]) -> io::Result<Self> {
-        let folder = open(&path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        let folder =
+            open(&path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
         let inside = private.iter().filter_map(|private| private.strip_prefix(&path).ok());
         Ok(Self { private: inside.map(Into::into).collect(), path, folder })
     }
@@ -82,7 +83,8 @@ impl Root {
         {
             handle = self.beneath(target, OFlags::PATH)?;
         }
-        let Some(handle) = handle.filter(|file| file.metadata().is_ok_and(|it| it.is_file())) else {
+        let Some(handle) = handle.filter(|file| file.metadata().is_ok_and(|it| it.is_file()))
+        else {
             return Ok(None);
         };
         let opened = Opened::new(handle)?;
@@ -151,7 +153,9 @@ fn unless_absent(opened: rustix::io::Result<OwnedFd>) -> io::Result<Option<File>
     use Errno as E;
     match opened {
         Ok(handle) => Ok(Some(handle.into())),
-        Err(E::NOENT | E::NOTDIR | E::LOOP | E::XDEV | E::ACCESS | E::PERM | E::NAMETOOLONG) => Ok(None),
+        Err(E::NOENT | E::NOTDIR | E::LOOP | E::XDEV | E::ACCESS | E::PERM | E::NAMETOOLONG) => {
+            Ok(None)
+        }
         Err(error) => Err(error.into()),
     }
 }

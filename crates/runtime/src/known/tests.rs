@@ -39,7 +39,8 @@ impl Bench {
             let root = folder.path().canonicalize().unwrap().join("workspace");
             fs::create_dir_all(root.join("state")).unwrap();
             let intake = Arc::new(Intake::new(no_secrets(&root)));
-            let mut tree = Tree::new(intake.clone(), Some(Watches::new().unwrap().into()), max_watches);
+            let mut tree =
+                Tree::new(intake.clone(), Some(Watches::new().unwrap().into()), max_watches);
             tree.add(Place::shared(&root, ""), &[root.join("state")]).unwrap();
             test(Self { folder, intake, tree });
         }
@@ -60,7 +61,8 @@ impl Bench {
         self.tree.poll();
         while self.tree.work().unwrap() {}
         let secrets = self.intake.known.secrets().into_iter();
-        let mut known: Vec<_> = secrets.map(|it| format!("{} {}", &it.name[..1], it.source)).collect();
+        let mut known: Vec<_> =
+            secrets.map(|it| format!("{} {}", &it.name[..1], it.source)).collect();
         known.sort();
         known
     }

@@ -54,7 +54,11 @@ struct Tracked {
 
 enum Job {
     /// `deep` also visits the folders below that are already known.
-    Visit { id: Id, role: Folder, deep: bool },
+    Visit {
+        id: Id,
+        role: Folder,
+        deep: bool,
+    },
     Read(Id),
 }
 
@@ -79,7 +83,8 @@ impl Tree {
 
     pub fn add(&mut self, place: Place, private: &[PathBuf]) -> io::Result<()> {
         let host = place.host.canonicalize()?;
-        let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let name =
+            |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let number = self.roots.len();
         if host.is_dir() {
             let roles = [&place.shown, &host].map(|path| Folder::root(&name(path)));
@@ -123,14 +128,16 @@ impl Tree {
                     let id = self.changed_file(watch, &name);
                     written.extend(id.inspect(|id| _ = self.being_written.remove(id)));
                 }
-                Change::Folder(watch, name) => arrived.extend(
-                    self.below(watch, &name)
-                        .and_then(|(id, parent)| Some((id, parent.child(&name.to_string_lossy())?))),
-                ),
+                Change::Folder(watch, name) => {
+                    arrived.extend(self.below(watch, &name).and_then(|(id, parent)| {
+                        Some((id, parent.child(&name.to_string_lossy())?))
+                    }))
+                }
                 Change::Gone(watch) => {
                     // A new folder may have taken its name.
                     let id = self.watched.remove(&watch);
-                    arrived.extend(id.and_then(|id| Some((id.clone(), self.folders.get(&id)?.role))));
+                    arrived
+                        .extend(id.and_then(|id| Some((id.clone(), self.folders.get(&id)?.role))));
                 }
                 Change::Unknown => {
                     let tops = self.folders.iter().filter(|(id, _)| id.1.as_os_str().is_empty());
@@ -163,7 +170,8 @@ impl Tree {
         };
         let Err(cause) = outcome else { return Ok(true) };
         let path = self.roots[id.0].0.path.join(&id.1);
-        let reason = format!("{}: {cause}", self.intake.known.snapshot().mask(&path.to_string_lossy()));
+        let reason =
+            format!("{}: {cause}", self.intake.known.snapshot().mask(&path.to_string_lossy()));
         self.jobs.push_front(job);
         Err(IndexError::Failed(reason))
     }
@@ -200,7 +208,8 @@ impl Tree {
 
     /// The watch comes before the listing, so that nothing falls between them.
     fn list(&mut self, id: &Id, role: Folder, deep: bool, opened: Opened) -> io::Result<()> {
-        let mut tracked = Tracked { role, inode: opened.inode, stamp: opened.stamp, files: Vec::new() };
+        let mut tracked =
+            Tracked { role, inode: opened.inode, stamp: opened.stamp, files: Vec::new() };
         let watch = self.watches.as_ref().filter(|_| self.watched.len() < self.max_watches);
         let watch = watch.and_then(|watches| watches.add(&opened.own_path()));
         let may_descend = id.1.iter().count() < MAX_DEPTH;

@@ -3,8 +3,8 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
@@ -102,7 +102,8 @@ impl Worker {
     fn run(&self, bell: &OwnedFd) {
         // Even after a panic, nobody is left waiting or told that all is well.
         let _ending = Ending(self);
-        let watches = Watches::new().ok().map(|new| self.watches.get_or_init(|| new.into()).clone());
+        let watches =
+            Watches::new().ok().map(|new| self.watches.get_or_init(|| new.into()).clone());
         let mut tree = Tree::new(self.intake.clone(), watches.clone(), Watches::fair_share());
         let (mut jobs_done, mut unusable) = (0, Ok(()));
         while !self.is_stopped.load(SeqCst) {
@@ -129,10 +130,12 @@ impl Worker {
     }
 
     fn add_places(&self, tree: &mut Tree, places: Vec<Place>) -> Answer {
-        let private: Vec<_> = self.private_paths.iter().flat_map(|path| path.canonicalize()).collect();
+        let private: Vec<_> =
+            self.private_paths.iter().flat_map(|path| path.canonicalize()).collect();
         places.into_iter().try_for_each(|place| {
             let path = place.host.display().to_string();
-            tree.add(place, &private).map_err(|cause| IndexError::Failed(format!("{path}: {cause}")))
+            tree.add(place, &private)
+                .map_err(|cause| IndexError::Failed(format!("{path}: {cause}")))
         })
     }
 
@@ -211,7 +214,8 @@ impl Indexer for Worker {
                 let seconds = MAX_CATCH_UP.as_secs();
                 IndexError::Failed(format!("it took over {seconds} s. Try again, or share less"))
             };
-            let answer = tokio::time::timeout(MAX_CATCH_UP, self.ask()?).await.map_err(|_| late())?;
+            let answer =
+                tokio::time::timeout(MAX_CATCH_UP, self.ask()?).await.map_err(|_| late())?;
             answer.unwrap_or_else(|_| Err(stopped()))
         })
     }
@@ -235,7 +239,8 @@ fn stopped() -> IndexError {
 /// Until the bell rings, or there are changes and the thread has rested.
 fn sleep(bell: &OwnedFd, watches: Option<&Watches>) {
     let sources = [bell.as_fd()].into_iter().chain(watches.map(AsFd::as_fd));
-    let mut sources: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+    let mut sources: Vec<_> =
+        sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
     // An interrupted wait only means one more round.
     let _ = poll(&mut sources[..1], Some(&REST));
     let _ = poll(&mut sources, None);

@@ -1,5 +1,6 @@
 //! `stockade audit`: read, verify, export and prune the log.
 
+mod leaks;
 mod listing;
 mod verification;
 
@@ -25,6 +26,8 @@ pub struct Args {
 enum Action {
     /// Check that no event was edited, removed or reordered
     Verify(verification::Options),
+    /// Answer "did any credential leave?", and list what was not inspected
+    Leaks(leaks::Options),
     /// Write the log to standard output as one signed file, to verify elsewhere
     Export {
         /// Only the runs with this name, or the run with this id
@@ -49,6 +52,7 @@ pub fn run(args: Args) -> Outcome {
     match args.action {
         None => listing::run(&home, args.listing),
         Some(Action::Verify(options)) => verification::run(&home, options),
+        Some(Action::Leaks(options)) => leaks::run(&home, options),
         Some(Action::Export { sandbox }) => export(&home, sandbox.as_deref()),
         Some(Action::Prune { before, damaged }) => prune(&home, before, damaged),
         Some(Action::Key) => {
