@@ -22,7 +22,7 @@ static SAMPLE_WORDS: WordList = WordList::new(
      fixture lock shrinkwrap openapi swagger tokenizer vocab pub",
 );
 static CREDENTIAL_WORDS: WordList = WordList::new(
-    "secret secrets credential credentials creds password passwords passwd token apikey apikeys
+    "secret secrets credential credentials creds password passwords token apikey apikeys
      accesskeys rootkey auth kubeconfig serviceaccount",
 );
 /// Added to the name of a copy.

@@ -115,7 +115,7 @@ impl<'a> Harvest<'a> {
                 }
             }
         }
-        let is_secret = values::is_secret(value, meaning, self.purpose);
+        let is_secret = value != name && values::is_secret(value, meaning, self.purpose);
         let decoded = base64_text(value);
         if is_secret {
             let is_key = decoded.as_ref().is_some_and(|text| text.contains("PRIVATE KEY-----"));
