@@ -1,6 +1,7 @@
 //! Inspects content, with no sockets.
 
 pub mod body;
+pub mod code;
 mod decode;
 pub mod detect;
 mod encodings;
