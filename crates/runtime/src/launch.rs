@@ -135,7 +135,7 @@ impl Launch<'_> {
             wall: Arc::new(KernelWall(wall)),
             extra_roots_pem,
             upstream_proxy,
-            known: Default::default(),
+            known: known.secrets(),
             names,
             saved_redactions: resumed
                 .as_ref()

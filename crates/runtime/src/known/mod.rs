@@ -40,7 +40,7 @@ pub(crate) struct Sources<'a> {
 impl KnownIndex {
     pub fn start(policy: &Policy, sources: Sources<'_>, brokered: &Secrets) -> Self {
         let intake = Arc::new(Intake::new(brokered.clone()));
-        if false && policy.secrets.is_empty() {
+        if !policy.redact.seeks_secrets() && policy.secrets.is_empty() {
             return Self { intake, worker: None };
         }
         for (name, value) in sources.variables {
@@ -48,15 +48,22 @@ impl KnownIndex {
             intake.add(secrets, &Source::Variable);
         }
         let worker = Worker::new(intake.clone(), sources.private_paths);
-        worker.follow(Place::shared(sources.workspace, ""));
+        let index = Self { intake, worker: Some(worker.clone()) };
+        index.follow(Place::shared(sources.workspace, ""));
         for mount in &policy.sandbox.mounts {
-            worker.follow(Place::shared(&mount.source, &mount.target));
+            index.follow(Place::shared(&mount.source, &mount.target));
         }
         // With no way out, the work can wait until someone asks.
         if !policy.network.allow_rules().is_empty() {
             worker.start();
         }
-        Self { intake, worker: Some(worker) }
+        index
+    }
+
+    pub fn follow(&self, place: Place) {
+        if let Some(worker) = &self.worker {
+            worker.follow(place);
+        }
     }
 
     /// For the gateway.
