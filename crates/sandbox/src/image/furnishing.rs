@@ -38,10 +38,7 @@ impl Furnishing {
         for folder in [OWN_FOLDER, "/etc"] {
             fs::create_dir_all(folder)?;
         }
-        for folder in ["/tmp", "/var/tmp"].map(Path::new).into_iter().filter(|f| !f.exists()) {
-            fs::create_dir_all(folder)?;
-            fs::set_permissions(folder, Permissions::from_mode(0o1777))?;
-        }
+        make_temporary_folders()?;
         for file in self.files() {
             if !file.needs.exists() || self.is_shared(&file.path) {
                 continue;
@@ -142,4 +139,12 @@ impl Furnishing {
         writeln!(File::options().append(true).create(true).open(table)?, "{gap}{line}")?;
         Ok(true)
     }
+}
+
+pub(crate) fn make_temporary_folders() -> io::Result<()> {
+    for folder in ["/tmp", "/var/tmp"].map(Path::new).into_iter().filter(|f| !f.exists()) {
+        fs::create_dir_all(folder)?;
+        fs::set_permissions(folder, Permissions::from_mode(0o1777))?;
+    }
+    Ok(())
 }

@@ -27,6 +27,7 @@ pub use config::ImageConfig;
 pub use digest::{Digest, Hashing};
 pub use draft::Draft;
 pub use furnishing::Furnishing;
+pub(crate) use furnishing::make_temporary_folders;
 pub use layer::{MAX_IMAGE_BYTES, decompress};
 pub use name::{ImageName, SHORT_ID_DIGITS};
 pub use removal::{Kept, Pruned, Removal};

@@ -164,6 +164,8 @@ fn enter(root: &OwnedFd, stand: &Path) -> io::Result<()> {
 fn enter_image(root: &OwnedFd) -> io::Result<()> {
     fs::create_dir("/next")?;
     enter(root, Path::new("/next"))?;
+    // Before a mount below one of them makes it as an ordinary folder.
+    crate::image::make_temporary_folders()?;
     ["/dev", OWN_FOLDER].into_iter().try_for_each(|path| {
         attach(&new_filesystem(c"tmpfs", &[("mode", "755")], HARMLESS)?, Path::new(path))
     })
