@@ -60,7 +60,7 @@ impl Walk<'_> {
             "array" if self.is_argument_list(&parts, key) => {
                 let words = parts.iter().map(|word| Value::text(scripts::string(*word, self.code)));
                 let words: Vec<_> = siblings.program.iter().cloned().chain(words).collect();
-                if self.trace.spend(words.iter().map(Value::size).sum()) {
+                if self.trace.spend(words.first().map_or(0, Value::size)) {
                     programs::execute(self.trace, &words, &Value::unknown(Origin::NONE));
                 }
             }

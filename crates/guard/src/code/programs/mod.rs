@@ -23,7 +23,7 @@ struct Call<'a> {
 /// `words` starts with the program. Returns its output.
 pub(super) fn execute(trace: &mut Trace, words: &[Value], stdin: &Value) -> Value {
     let Some((first, words)) = words.split_first() else { return Value::default() };
-    if !trace.spend(size_of_val(words)) || !trace.descend() {
+    if !trace.spend(words.iter().map(Value::size).sum()) || !trace.descend() {
         return Value::unknown(stdin.origin);
     }
     // An unset variable in the middle of a name is an old disguise.

@@ -28,7 +28,8 @@ struct Shell<'a> {
 
 impl<'a> Shell<'a> {
     fn statement(&mut self, node: Node<'_>, stdin: &Value) -> Value {
-        if !self.trace.descend() {
+        // A loop may bring the trace here many times.
+        if !self.trace.spend(node.byte_range().len()) || !self.trace.descend() {
             return Value::unknown(stdin.origin);
         }
         let output = match node.kind() {

@@ -9,7 +9,9 @@ use crate::code::value::{Origin, UNKNOWN, Value, unescape};
 
 /// Marks where the result of an unquoted expansion falls into separate words.
 const SPLIT: &str = "\u{1f}";
+/// Braces are opened into this many words, in a word of at most this many bytes.
 const MAX_ALTERNATIVES: usize = 64;
+const MAX_BRACED_BYTES: usize = 4096;
 
 impl Shell<'_> {
     /// The arguments that one word turns into.
@@ -164,7 +166,7 @@ fn without_backslashes(text: &str, is_escapable: impl Fn(char) -> bool) -> Strin
 fn alternatives(word: &str) -> Vec<String> {
     let braces =
         word.split_once('{').and_then(|(before, rest)| Some((before, rest.split_once('}')?)));
-    match braces.filter(|(_, (inside, _))| inside.contains(',')) {
+    match braces.filter(|(_, (inside, _))| inside.contains(',') && word.len() <= MAX_BRACED_BYTES) {
         Some((before, (inside, after))) => inside
             .split(',')
             .take(MAX_ALTERNATIVES)
