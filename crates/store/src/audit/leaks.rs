@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{AuditError, Filter, Kind, Reader, StoredEvent, Verdict};
+use super::{AuditError, Filter, Kind, Reader, StoredEvent, Verdict, names};
 use crate::Home;
 
 /// For each list. A guest can make up hosts and file names without end.
@@ -103,15 +103,13 @@ pub fn leaks(
     since: Option<Timestamp>,
 ) -> Result<Leaks, AuditError> {
     let mut survey = Survey::default();
-    // One pass for each kind spares reading the details of every request.
-    for kind in [Kind::Sandbox, Kind::Redaction, Kind::Http, Kind::Connect, Kind::Audit] {
-        let verdict = (kind == Kind::Http).then_some(Verdict::Deny);
-        let filter = Filter { sandbox: sandbox.clone(), since, kind: Some(kind), verdict };
-        let mut reader = Reader::new(home, filter)?;
-        while let Some(page) = reader.next_page()? {
-            page.iter().for_each(|event| survey.add(event));
-        }
-    }
+    // A run's policy may be on record from before the period.
+    let starts =
+        Filter { sandbox: sandbox.clone(), kind: Some(Kind::Sandbox), ..Filter::default() };
+    for_each(home, starts, |event| {
+        survey.unguarded.extend(seeks_no_secrets(event).then(|| event.sandbox_id.clone()));
+    })?;
+    for_each(home, Filter { sandbox, since, ..Filter::default() }, |event| survey.add(event))?;
     Ok(Leaks {
         answer: survey.answer.unwrap_or(Answer::No),
         sandboxes: survey.sandboxes.len(),
@@ -124,8 +122,34 @@ pub fn leaks(
     })
 }
 
+fn for_each(
+    home: &Home,
+    filter: Filter,
+    mut visit: impl FnMut(&StoredEvent),
+) -> Result<(), AuditError> {
+    let mut reader = Reader::new(home, filter)?;
+    while let Some(page) = reader.next_page()? {
+        page.iter().for_each(&mut visit);
+    }
+    Ok(())
+}
+
+/// Where secrets are sought on some hosts only, the gateway itself marks the other requests.
+fn seeks_no_secrets(start: &StoredEvent) -> bool {
+    let Some(policy) = start.detail.get("policy").filter(|policy| policy.is_object()) else {
+        return false;
+    };
+    let redact = &policy["redact"];
+    let rules = redact["rules"].as_array().into_iter().flatten();
+    let tables = rules.filter(|rule| rule["action"] != "allow").chain([redact]);
+    let mut types = tables.flat_map(|table| table["types"].as_array()).flatten();
+    !types.any(|name| CREDENTIAL_TYPES.iter().any(|credential| name == credential))
+}
+
 #[derive(Default)]
 struct Survey {
+    /// The ids of the runs whose policy looks for no secrets.
+    unguarded: HashSet<String>,
     answer: Option<Answer>,
     sandboxes: HashSet<String>,
     totals: Totals,
@@ -143,10 +167,13 @@ impl Survey {
             self.pruned_before = self.pruned_before.max(before);
             return;
         }
-        self.sandboxes.insert(event.sandbox_id.clone());
+        if event.sandbox != names::OPERATOR && !self.sandboxes.contains(&event.sandbox_id) {
+            self.sandboxes.insert(event.sandbox_id.clone());
+        }
+        let is_unguarded = self.unguarded.contains(&event.sandbox_id);
         if event.rule == "audit.unrecorded" {
             self.unrecorded += count;
-        } else if let Some(unseen) = Unseen::from_event(event) {
+        } else if let Some(unseen) = Unseen::from_event(event, is_unguarded) {
             self.totals.not_inspected += count;
             self.unseen.add(unseen, count, event);
         } else if let Some(found) = Found::from_event(event) {
@@ -200,12 +227,17 @@ impl Found {
 }
 
 impl Unseen {
-    fn from_event(event: &StoredEvent) -> Option<Self> {
-        event.detail.get("inspected").filter(|inspected| **inspected == false)?;
-        let reason = text(event, "reason").unwrap_or_else(|| match text(event, "protocol") {
-            Some(protocol) if protocol == "tls" => "TLS that was not opened".into(),
-            _ => "raw TCP".into(),
-        });
+    fn from_event(event: &StoredEvent, is_unguarded: bool) -> Option<Self> {
+        let is_request =
+            event.kind == Kind::Http.as_str() && event.verdict == Verdict::Allow.as_str();
+        let reason = if is_request && is_unguarded {
+            "redaction of secrets is off".into()
+        } else {
+            event.detail.get("inspected").filter(|inspected| **inspected == false)?;
+            let is_tls = text(event, "protocol").is_some_and(|protocol| protocol == "tls");
+            let relayed = if is_tls { "TLS that was not opened" } else { "raw TCP" };
+            text(event, "reason").unwrap_or_else(|| relayed.into())
+        };
         Some(Self { reason, host: event.host.clone(), port: event.port })
     }
 }
