@@ -89,6 +89,7 @@ fn the_one_secret_of_each_file_is_found() {
         ("site.xml", "<p><name>db.password</name><value><![CDATA[§]]></value></p>"),
         ("prod.auto.tfvars", "region = \"eu-west-1\"\ndb_password = \"§\""),
         ("me_accessKeys.csv", "My keys\n\nAccess key ID;Secret access key\nA1B2C3D4E5F6G7H8;\"§\""),
+        ("credentials.csv", "User,Password\nbuild\0,§"),
         ("secrets/db", "§\n"),
         ("config/master.key", "§"),
     ] {

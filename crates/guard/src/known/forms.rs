@@ -36,6 +36,7 @@ impl Form {
 
 pub(super) fn in_data(value: &[u8]) -> Vec<(Form, SecretBytes)> {
     let mut forms = in_text(value);
+    forms.push((Form::Reversed, reversed(value)));
     forms.push((Form::Hex, mapped(&encodings::hex(value), |digit| digit.to_ascii_uppercase())));
     forms.extend(encodings::utf16(value).map(|bytes| (Form::Utf16, bytes)));
     if value.contains(&b' ') {
@@ -46,7 +47,8 @@ pub(super) fn in_data(value: &[u8]) -> Vec<(Form, SecretBytes)> {
 }
 
 pub(super) fn in_names(value: &[u8]) -> Vec<(Form, SecretBytes)> {
-    let mut forms = in_text(value);
+    let mut forms = in_text(&value[..value.len().min(2 * NAME_PREFIX_BYTES)]);
+    forms.push((Form::Reversed, reversed(value)));
     for (_, bytes) in &mut forms {
         fold_name(bytes);
         bytes.truncate(NAME_PREFIX_BYTES);
@@ -64,7 +66,6 @@ fn in_text(value: &[u8]) -> Vec<(Form, SecretBytes)> {
     let mut forms = vec![
         (Form::Plain, Zeroizing::new(value.to_vec())),
         (Form::Hex, encodings::hex(value)),
-        (Form::Reversed, reversed(value)),
         (Form::Rot13, mapped(value, rot13)),
     ];
     forms.extend(encodings::base64(value).map(|bytes| (Form::Base64, bytes)));

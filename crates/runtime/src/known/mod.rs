@@ -54,7 +54,7 @@ impl KnownIndex {
             index.follow(Place::shared(&mount.source, &mount.target));
         }
         // With no way out, the work can wait until someone asks.
-        if !policy.network.allow_rules().is_empty() {
+        if !policy.network.allow_rules().is_empty() || !policy.sandbox.host_ports.is_empty() {
             worker.start();
         }
         index

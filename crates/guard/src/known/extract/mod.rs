@@ -23,6 +23,8 @@ use crate::detect::DataType;
 
 /// A configuration file with more than this is a data set, such as a list of test accounts.
 const MAX_SECRETS_IN_CONFIGURATION: usize = 100;
+/// Some exports leave a stray NUL. A file with more than one in this many bytes is not text.
+const MAX_NUL_SHARE: usize = 8;
 
 pub struct Extracted {
     pub value: Zeroizing<Vec<u8>>,
@@ -33,11 +35,14 @@ pub struct Extracted {
 
 /// A file that does not parse is read line by line instead.
 pub fn secrets_in_file(kind: FileKind, file_name: &str, bytes: &[u8]) -> Vec<Extracted> {
-    let (text, is_latin1) = text::decode(bytes);
+    let (mut text, is_latin1) = text::decode(bytes);
+    let length = text.len();
+    text.retain(|letter| letter != '\0' || kind.format == Format::Database);
+    let is_binary = length - text.len() > length / MAX_NUL_SHARE;
     let mut harvest = Harvest::new(kind.purpose, &text);
     match kind.format {
         Format::Database => lines::read(&text, &mut harvest),
-        _ if text.contains('\0') => {}
+        _ if is_binary => {}
         Format::Lines => lines::read(&text, &mut harvest),
         Format::Document(syntax) => documents::read(syntax, &text, &mut harvest),
         Format::Netrc => special::netrc(&text, &mut harvest),

@@ -84,7 +84,9 @@ fn is_reference(value: &str) -> bool {
 /// Such as `var.db_password2`, `getenv("KEY")` or `^4.0.0-beta.1`.
 fn is_expression(value: &str) -> bool {
     let is_dotted = value.contains('.')
-        && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-^~<>=@/[]".contains(&byte));
+        && value
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"._-^~<>=@/[]".contains(&byte));
     let is_call = value.ends_with([')', ']']) && value.contains(['(', '[']);
     (is_dotted || is_call) && !looks_random(value.as_bytes())
 }
