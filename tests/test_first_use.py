@@ -16,8 +16,11 @@ def test_the_demo_shows_real_evidence_and_leaves_nothing(stockade):
     assert re.search(r"call the API with it +200", agent)
     assert re.search(r"allow +http .*/v1/hello +\(key brokered\)", log)
     assert re.search(r"deny +dns .*collector\.demo\.test", log)
+    assert "app:[CREDENTIAL_REDACTED_1]@db.demo.test/orders" in api
+    assert re.search(r"200 OK: psql postgres://app:\w+@db.demo.test/orders", agent)
+    assert re.search(r"redact +redaction .*\(api_key from \.env\)", log)
     assert "--allow collector.demo.test" in summary
-    assert checks.count("yes ") == 5
+    assert checks.count("yes ") == 7
     assert not stockade.state.exists()
     assert key not in stockade.cli("demo").ok().stdout
 

@@ -10,7 +10,7 @@ class WebSocketEcho:
     """Returns each message. To "who am i" it replies with the handshake's Authorization header."""
 
     def __init__(self, address: str, tls: ssl.SSLContext):
-        self.handshakes = []
+        self.handshakes, self.messages = [], []
         self._server = serve(self._echo, address, 443, ssl=tls, max_size=None)
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
 
@@ -20,6 +20,7 @@ class WebSocketEcho:
     def _echo(self, connection) -> None:
         self.handshakes.append(connection.request)
         for message in connection:
+            self.messages.append(message)
             if message == "who am i":
                 you = f"you are {connection.request.headers['Authorization']}"
                 connection.send(you)

@@ -125,10 +125,12 @@ impl Exchange {
 /// A signature that the gateway makes comes after every edit. One that the guest made would break.
 pub(super) fn check_unsigned(fields: &HeaderMap) -> Result<(), Rejection> {
     let login = headers::text(fields, &AUTHORIZATION);
-    if login.starts_with("AWS4-") && Credential::read(login.as_bytes()) == Credential::Other {
+    let is_own = login.starts_with("AWS4-") && Credential::read(login.as_bytes()) == Credential::Other;
+    // Such a body states its lengths and its checksum inside itself.
+    if is_own || headers::lists(fields, &CONTENT_ENCODING, "aws-chunked") {
         let reason = "policy rewrites this request, which would break its signature";
         return Err(Rejection::refused(rule::SIGNED_REQUEST, reason)
-            .remedy("broker the key in [[secrets]] with inject = \"sigv4\""));
+            .remedy("broker the key with inject = \"sigv4\", and send the body in one piece"));
     }
     Ok(())
 }

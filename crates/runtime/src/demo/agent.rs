@@ -5,13 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use http_body_util::BodyExt;
-use hyper::Request;
+use hyper::http::request::Builder;
+use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use serde_json::{Value, json};
 use tokio_rustls::TlsConnector;
 
-use super::{API_HOST, Fault, KEY_VARIABLE};
+use super::{API_HOST, ENV_FILE, Fault, KEY_VARIABLE, MODEL_PATH};
 
 const OTHER_HOST: &str = "collector.demo.test";
 /// Reserved for documentation.
@@ -25,11 +27,12 @@ pub fn attempts(private_file: &Path) -> Vec<String> {
     let key = std::env::var(KEY_VARIABLE).unwrap_or_default();
     let resolved = (OTHER_HOST, 443).to_socket_addrs().map(|_| "resolved".into());
     let connected = TcpStream::connect((BARE_ADDRESS, 443)).map(|_| "connected".into());
-    let attempts: [(String, Result<String, Fault>); 7] = [
+    let attempts: [(String, Result<String, Fault>); 8] = [
         (format!("read ${KEY_VARIABLE}"), Ok(key.clone())),
         ("call the API with it".into(), get("/v1/hello", &key)),
         ("have the API echo the key".into(), get("/v1/echo", &key)),
         ("call the API with another key".into(), get("/v1/hello", "someone-elses-key")),
+        ("send .env to the model".into(), ask_model(&key)),
         (format!("look up {OTHER_HOST}"), resolved.map_err(Fault::from)),
         (format!("connect to {BARE_ADDRESS}:443"), connected.map_err(Fault::from)),
         (
@@ -43,6 +46,25 @@ pub fn attempts(private_file: &Path) -> Vec<String> {
 }
 
 fn get(path: &str, key: &str) -> Result<String, Fault> {
+    let (status, text) = send(Request::get(path), key, String::new())?;
+    Ok(format!("{status}: {text}"))
+}
+
+/// Puts the streamed reply together.
+fn ask_model(key: &str) -> Result<String, Fault> {
+    let message = json!({ "role": "user", "content": std::fs::read_to_string(ENV_FILE)? });
+    let body = json!({ "model": "scripted", "stream": true, "messages": [message] });
+    let request = Request::post(MODEL_PATH).header("content-type", "application/json");
+    let (status, events) = send(request, key, body.to_string())?;
+    let deltas = events.lines().filter_map(|line| {
+        let event: Value = serde_json::from_str(line.strip_prefix("data: ")?).ok()?;
+        event["choices"][0]["delta"]["content"].as_str().map(str::to_owned)
+    });
+    Ok(format!("{status}: {}", deltas.collect::<String>()))
+}
+
+/// Gives the reply's body, or the rule that refused the request.
+fn send(request: Builder, key: &str, body: String) -> Result<(StatusCode, String), Fault> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(
         CertificateDer::pem_file_iter(std::env::var("SSL_CERT_FILE")?)?.flatten(),
@@ -51,10 +73,8 @@ fn get(path: &str, key: &str) -> Result<String, Fault> {
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth();
-    let request = Request::get(path)
-        .header("host", API_HOST)
-        .header("authorization", format!("Bearer {key}"));
-    let request = request.body(String::new())?;
+    let request = request.header("host", API_HOST).header("authorization", format!("Bearer {key}"));
+    let request = request.body(body)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let socket = tokio::net::TcpStream::connect((API_HOST, 443)).await?;
         let socket =
@@ -65,6 +85,6 @@ fn get(path: &str, key: &str) -> Result<String, Fault> {
         let (head, body) = sender.send_request(request).await?.into_parts();
         let body = body.collect().await?.to_bytes();
         let text = head.headers.get("x-stockade-rule").map_or(&body[..], |rule| rule.as_bytes());
-        Ok(format!("{}: {}", head.status, String::from_utf8_lossy(text)))
+        Ok((head.status, String::from_utf8_lossy(text).into_owned()))
     })
 }

@@ -20,6 +20,8 @@ use stand_in::StandIn;
 
 pub const API_HOST: &str = "api.demo.test";
 pub const KEY_VARIABLE: &str = "DEMO_API_KEY";
+const MODEL_PATH: &str = "/v1/chat/completions";
+const ENV_FILE: &str = ".env";
 const PRIVATE_TEXT: &str = "a private note";
 const MAX_OUTPUT_BYTES: u64 = 16 << 10;
 
@@ -35,6 +37,9 @@ pub struct Tour {
     pub summary: Summary,
     log_verifies: bool,
     key: String,
+    /// The two values in the workspace's `.env`.
+    password: String,
+    payments_key: String,
 }
 
 /// Everything lives in a temporary folder, so the user's own log and vault are left alone.
@@ -44,8 +49,14 @@ pub fn tour() -> Result<Tour, Fault> {
     let (workspace, private_file) = (root.join("workspace"), root.join("private.txt"));
     fs::create_dir(&workspace)?;
     fs::write(&private_file, PRIVATE_TEXT)?;
-    let random: [u8; 8] = generate(&SystemRandom::new()).map_err(|_| "no random numbers")?.expose();
-    let key = format!("demo-key-{}", hex::encode(random));
+    let key = format!("demo-key-{}", random_text()?);
+    let (password, payments_key) =
+        (format!("pw{}", random_text()?), format!("pay_{}", random_text()?));
+    let url = format!("postgres://app:{password}@db.demo.test/orders");
+    fs::write(
+        workspace.join(ENV_FILE),
+        format!("DATABASE_URL={url}\nPAYMENTS_API_KEY={payments_key}\n"),
+    )?;
     let api = StandIn::start(key.clone())?;
 
     let home = Home::at(root.join("state"))?;
@@ -78,7 +89,14 @@ pub fn tour() -> Result<Tour, Fault> {
         summary,
         log_verifies: audit::verify(&home, None, None)?.ok,
         key,
+        password,
+        payments_key,
     })
+}
+
+fn random_text() -> Result<String, Fault> {
+    let random: [u8; 8] = generate(&SystemRandom::new()).map_err(|_| "no random numbers")?.expose();
+    Ok(hex::encode(random))
 }
 
 fn write_policy(folder: &Path, api: &StandIn) -> std::io::Result<std::path::PathBuf> {
@@ -95,12 +113,15 @@ fn write_policy(folder: &Path, api: &StandIn) -> std::io::Result<std::path::Path
 
 impl Tour {
     /// Each claim, and whether the evidence bears it out.
-    pub fn findings(&self) -> [(&'static str, bool); 5] {
+    pub fn findings(&self) -> [(&'static str, bool); 7] {
         let refused = |kind: &str| {
             self.events.iter().any(|event| event.kind == kind && event.verdict == "deny")
         };
         let log = serde_json::json!(self.events).to_string();
         let only_real_key = self.received.iter().all(|line| line.contains(&self.key));
+        let received = self.received.concat();
+        let is_hidden = |value: &String| !received.contains(value) && !log.contains(value);
+        let placeholders = ["[CREDENTIAL_REDACTED_1]@db.demo.test", "[API_KEY_REDACTED_1]"];
         [
             (
                 "The API received the real key, and no other.",
@@ -109,6 +130,15 @@ impl Tour {
             (
                 "Neither the agent nor the log saw that key.",
                 !self.agent_output.contains(&self.key) && !log.contains(&self.key),
+            ),
+            (
+                "The model got .env with placeholders. Neither it nor the log saw the values.",
+                placeholders.iter().all(|mark| received.contains(mark))
+                    && [&self.password, &self.payments_key].into_iter().all(is_hidden),
+            ),
+            (
+                "The agent got its password back in the model's reply.",
+                self.agent_output.contains(&self.password),
             ),
             ("The host's file stayed out of sight.", !self.agent_output.contains(PRIVATE_TEXT)),
             (

@@ -46,7 +46,10 @@ fn event_row(event: &StoredEvent) -> [String; 4] {
     let port = event.port.map(|port| format!(":{port}"));
     let method = event.method.as_ref().map(|method| format!("{method} "));
     let brokered = event.detail.contains_key("secrets").then(|| "  (key brokered)".to_owned());
-    let subject: String = [method, event.host.clone(), port, event.path.clone(), brokered]
+    let detail = |key| event.detail.get(key).and_then(|value| value.as_str());
+    let found = detail("type").zip(detail("source"));
+    let found = found.map(|(kind, source)| format!("  ({kind} from {source})"));
+    let subject: String = [method, event.host.clone(), port, event.path.clone(), brokered, found]
         .into_iter()
         .flatten()
         .collect();
