@@ -61,7 +61,7 @@ def converse(stockade, api, file, *flags):
 def test_an_env_file_reaches_the_model_as_placeholders_and_the_agent_gets_values_back(
     stockade, model, project, api
 ):
-    """Behaviours 12 and 13: one character an event, interleaved calls, a value that needs escapes."""
+    """Behaviours 12 and 13: a character an event, interleaved calls, a value with escapes."""
     awkward = f'{random_text(8)}"\\é{random_text(8)}'
     stockade.write(".env", f"{project.env}SMTP_PASSWORD='{awkward}'\n")
 
@@ -79,10 +79,12 @@ def test_an_env_file_reaches_the_model_as_placeholders_and_the_agent_gets_values
     assert got == {"text": expected.text, "calls": expected.calls}
     first, second = model.requests
     sent = f"{env_file(PASSWORD_MARK, KEY_MARK)}SMTP_PASSWORD='[CREDENTIAL_REDACTED_2]'\n"
-    assert json.dumps(sent) in first and json.dumps(sent) in second
+    assert json.dumps(sent) in first
+    assert json.dumps(sent) in second
     assert f"Use {PASSWORD_MARK} and [CREDENTIAL_REDACTED_2]," in second
     for value in (project.password, project.key, awkward[:8]):
-        assert value not in first and value not in second
+        assert value not in first
+        assert value not in second
 
     event, *_ = logged(stockade, verdict="redact", type="api_key")
     assert (event["source"], event["name"]) == (".env", "SERVICE_KEY")
@@ -232,5 +234,6 @@ def test_a_blocked_request_raises_the_clients_own_error(stockade, model, project
 
     error = got["body"].get("error", got["body"])
     assert (got["error"], error["type"]) == ("PermissionDeniedError", "permission_error")
-    assert "from .env" in error["message"] and model.connections == 0
+    assert "from .env" in error["message"]
+    assert model.connections == 0
     logged(stockade, verdict="deny", source=".env")

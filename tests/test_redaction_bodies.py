@@ -72,7 +72,8 @@ def test_compressed_bodies_are_inspected_in_both_directions(stockade, internet, 
         request = model.requests[-1]
         assert said(request) == env_file(PASSWORD_MARK, KEY_MARK)
         assert request.headers["Content-Encoding"] is None
-        assert answered(answer) == project.key and answer.headers["Content-Encoding"] is None
+        assert answered(answer) == project.key
+        assert answer.headers["Content-Encoding"] is None
 
         model.handler = lambda _: Reply("ok")
         clean = compress(b'{ "model" :"m",\n"messages":[{"content":"caf\\u00e9 \\/"}], "n": 1.50 }')

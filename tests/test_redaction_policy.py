@@ -47,7 +47,9 @@ def test_log_changes_nothing_and_says_so(stockade, model):
     project.assert_not_logged(stockade)
 
 
-@pytest.mark.parametrize(("setting", "is_off"), [("rehydrate = false", False), ("types = []", True)])
+@pytest.mark.parametrize(
+    ("setting", "is_off"), [("rehydrate = false", False), ("types = []", True)]
+)
 def test_rehydration_or_all_of_it_can_be_off(stockade, model, setting, is_off):
     project = Project.create(stockade)
     expected = project.env if is_off else env_file(PASSWORD_MARK, KEY_MARK)

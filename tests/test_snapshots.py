@@ -6,6 +6,8 @@ import shutil
 import pytest
 
 from harness import DECOY, on_each_backend, only_as
+from harness.redaction import CHAT, KEY_MARK, chat, provider_key, said
+from mocks.model_apis import ScriptedApis, Turn
 
 CALL = 'curl -sSf -H "Authorization: Bearer $API_KEY" https://api.test/'
 
@@ -199,3 +201,19 @@ def test_mistakes_and_damage_are_named_with_their_remedy(stockade):
     sealed.write_bytes(sealed.read_bytes()[:-1])
     assert "damaged" in restore(stockade, "true").stderr
     stockade.cli("snapshot", "rm", "saved").ok()
+
+
+@only_as("user")
+def test_placeholders_keep_their_meaning_and_their_values_stay_sealed(stockade, internet):
+    model, key = internet.origin("model.test"), provider_key()
+    model.handler = ScriptedApis(lambda _: Turn(KEY_MARK))
+
+    def ask(text):
+        return f"curl -sSf --json '{json.dumps(chat(text))}' {CHAT}"
+
+    save(stockade, ask(key), "--allow=model.test").wait().ok()
+
+    assert key in restore(stockade, ask("go on")).ok().stdout
+    assert list(map(said, model.requests)) == [KEY_MARK, "go on"]
+    files = [path for path in stockade.state.rglob("*") if path.is_file()]
+    assert not any(key.encode() in path.read_bytes() for path in files)

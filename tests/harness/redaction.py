@@ -13,7 +13,9 @@ PASSWORD_MARK, KEY_MARK = "[CREDENTIAL_REDACTED_1]", "[API_KEY_REDACTED_1]"
 
 
 def random_text(length: int) -> str:
-    return "q7Z" + "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(length))
+    return "q7Z" + "".join(
+        secrets.choice(string.ascii_letters + string.digits) for _ in range(length)
+    )
 
 
 def provider_key() -> str:
@@ -38,7 +40,8 @@ class Project:
 
     def assert_not_logged(self, stockade) -> None:
         log = stockade.cli("audit", "--json").ok().stdout.lower()
-        assert self.password.lower() not in log and self.key.lower() not in log
+        assert self.password.lower() not in log
+        assert self.key.lower() not in log
 
 
 def env_file(password: str, key: str) -> str:

@@ -153,10 +153,13 @@ fn should_hold(exchange: &Exchange, request: &Request<Body>) -> bool {
     let media = media_type(headers::text(request.headers(), &CONTENT_TYPE));
     let length = request.body().size_hint().exact();
     let fits = |limit: usize| length.is_some_and(|length| length <= limit as u64);
-    let may_be_model = request.method() == Method::POST
-        && media == "application/json"
-        && (fits(limits::WHOLE_BODY_BYTES)
-            || Api::suggested_by_path(exchange.permit.path().path()).is_some());
+    let signs = [
+        media == "application/json",
+        fits(limits::WHOLE_BODY_BYTES),
+        Api::suggested_by_path(exchange.permit.path().path()).is_some(),
+    ];
+    let may_be_model =
+        request.method() == Method::POST && signs.into_iter().filter(|sign| *sign).count() >= 2;
     let is_rewritten = exchange.treatment().rewrites()
         || exchange.transformations(Direction::Outbound).next().is_some();
     let only_streams =
