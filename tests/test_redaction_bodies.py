@@ -88,7 +88,7 @@ def test_a_body_that_cannot_be_read_is_refused_with_the_reason(stockade, interne
     good = gzip.compress(json.dumps(chat("hello")).encode())
     cases = [
         (good[:-9], "gzip", "ends early"),
-        (good[:12] + b"\xff" * 40, "gzip", "cannot be decoded"),
+        (good[:-8] + bytes(8), "gzip", "cannot be decoded"),
         (good, "compress", "cannot inspect content encoding"),
         (zstandard.compress(b" " * 33 * MIB), "zstd", "larger than"),
     ]
