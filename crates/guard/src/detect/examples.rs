@@ -40,11 +40,10 @@ pub fn is_stand_in(value: &[u8]) -> bool {
             true
         }
         [b'$', name @ ..] => is_variable(name),
-        _ => value.starts_with(b"stockade:vault-managed") || value == b"vault-managed",
+        _ => value.starts_with(b"stockade:vault-managed") || value == b"vault-managed" || value.starts_with(b"os.environ/"),
     };
     is_reference
-        || value.iter().all(|byte| b"*.xX#-_?".contains(byte) || !byte.is_ascii())
-            && !value.iter().any(|byte| (0xC3..0xE2).contains(byte) || *byte > 0xE2)
+        || str::from_utf8(value).is_ok_and(|text| text.chars().all(|mark| "*.xX#-_?\u{2022}\u{25CF}".contains(mark)))
         || ["...", "***", "${", "{{", "\u{2026}"].iter().any(|mark| contains(value, mark))
         || WORDS.has(value)
         || is_example_key(value)

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use super::{Form, MAX_VALUE_BYTES, Meaning, Value, judge, secret};
+use super::value::{Form, MAX_VALUE_BYTES, opening_quote, quoted, unquoted};
+use super::{Meaning, judge, secret};
 use crate::detect::text::{
     before, byte, ends_line, in_lower_case, is_blank, is_quote, is_word, line_break, run_end,
-    run_start, starts_word,
-};
+    run_start};
 use crate::detect::{DataType, Scan};
 
 /// Room for alignment.
@@ -42,7 +42,7 @@ fn after_word(scan: &mut Scan, name: Range<usize>) -> Option<usize> {
         b"bearer" => {
             Some((secret::key(text, &unquoted(text, next, Form::Bare)?, false)?, "authorization"))
         }
-        b"identified" if text.get(next..next + 3)?.eq_ignore_ascii_case(b"by ") => {
+        b"identified" if text.get(next..next + 4)?.eq_ignore_ascii_case(b"by '") => {
             Some((secret::password(text, &quoted(text, next + 3)?)?, "password-field"))
         }
         b"curl" => {
@@ -75,22 +75,23 @@ fn separator(text: &[u8], name: &Range<usize>) -> Option<(usize, Form)> {
     let at = blanks(closers);
     let in_capitals = || !text[name.clone()].iter().any(u8::is_ascii_lowercase);
     let is_flag = text[name.start] == b'-';
-    let starts_line = || {
-        let indent = run_start(text, name.start, MAX_BLANKS, is_blank);
-        matches!(before(text, indent, 1), 0 | b'\n' | b'\r' | 0xBF)
-            || text[..indent].ends_with(b"\\n")
-    };
+    // 0xBF ends a byte order mark.
+    let starts_line = |at| matches!(before(text, at, 1), 0 | b'\n' | b'\r' | 0xBF) || text[..at].ends_with(b"\\n");
+    let follows_word = || !starts_line(run_start(text, name.start, MAX_BLANKS, is_blank));
     match &text[at..] {
         [b':', b':', ..] | [b'=', b'=', ..] => None,
         [b'=', b'>', ..] | [b':' | b'?', b'=', ..] => only_quoted(text, blanks(at + 2)),
         // `${PASSWORD:-default}`
         [b':', b'-', ..] if text[..name.start].ends_with(b"${") => Some((at + 2, Form::Bare)),
         [b'=', next, ..] if at == name.end && !is_blank(*next) => {
-            let is_variable =
-                is_flag || ((in_capitals() || starts_line()) && !is_argument(text, at + 1));
+            // In `A=1&B=2` the name before has had its turn.
+            let in_list = b"=&?;,".contains(&before(text, name.start, 1));
+            let is_variable = !in_list && (is_flag || ((in_capitals() || starts_line(name.start)) && !is_argument(text, at + 1)));
             Some((at + 1, if is_variable { Form::Variable } else { Form::Bare }))
         }
         [b'=', ..] => Some((blanks(at + 1), Form::Bare)),
+        // A part of an ARN.
+        [b':', next, ..] if before(text, name.start, 1) == b':' && is_word(*next) => None,
         [b':', ..] => {
             let start = blanks(at + 1);
             after_type(text, start).or(Some((start, Form::Bare)))
@@ -110,7 +111,7 @@ fn separator(text: &[u8], name: &Range<usize>) -> Option<(usize, Form)> {
             let is_pair =
                 text[next..].starts_with(b"value") && b":=".contains(&byte(text, next + 5));
             let form = if in_capitals() { Form::Variable } else { Form::Bare };
-            (is_pair && b" \"".contains(&before(text, name.start, 1)) && !starts_line())
+            (is_pair && b" \"".contains(&before(text, name.start, 1)) && follows_word())
                 .then(|| (blanks(next + 6), form))
         }
         _ if at == closers || closers > name.end => None,
@@ -156,45 +157,4 @@ fn label_start(text: &[u8], name: usize) -> usize {
         b' ' => run_start(text, name - 1, MAX_TYPE_BYTES, |byte| byte.is_ascii_alphabetic()),
         _ => name,
     }
-}
-
-/// The quote at `at`, with the backslashes that escape it in a nested string.
-fn opening_quote(text: &[u8], at: usize) -> Option<Range<usize>> {
-    let start = run_end(text, at, 1, |byte| b"bru@".contains(&byte));
-    let quote = run_end(text, start, 3, |byte| byte == b'\\');
-    is_quote(byte(text, quote)).then_some(start..quote + 1)
-}
-
-fn quoted(text: &[u8], at: usize) -> Option<Value> {
-    let opening = opening_quote(text, at)?;
-    let (start, quote) = (opening.end, &text[opening]);
-    let mut end = start;
-    while !text.get(end..)?.starts_with(quote) {
-        match byte(text, end) {
-            _ if end - start > MAX_VALUE_BYTES => return None,
-            b'\n' | b'\r' | 0 => return None,
-            b'\\' => end += 2,
-            _ => end += 1,
-        }
-    }
-    // In `"password: " + value + "\n"` the quote closes a string.
-    let is_closing = is_word(byte(text, end + quote.len()))
-        || byte(text, end + quote.len()) == b'\\' && byte(text, start) == b' ';
-    (!is_closing).then_some(Value { range: start..end, form: Form::Delimited })
-}
-
-/// An element's text, or else the first word of the value. A rule that wants more reads on.
-fn unquoted(text: &[u8], start: usize, form: Form) -> Option<Value> {
-    if form == Form::Delimited {
-        let end = run_end(text, start, MAX_VALUE_BYTES, |byte| byte >= b' ' && byte != b'<');
-        return text[end..].starts_with(b"</").then_some(Value { range: start..end, form });
-    }
-    let mut end = start;
-    while end - start < MAX_VALUE_BYTES && byte(text, end) > b' ' && !ends_line(text, end) {
-        end += 1;
-    }
-    // No longer one is cut, so that a character is never split.
-    let is_whole = end > start && end - start < MAX_VALUE_BYTES;
-    (is_whole && !is_quote(text[start]) && starts_word(text, start))
-        .then_some(Value { range: start..end, form })
 }

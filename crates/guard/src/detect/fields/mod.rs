@@ -3,23 +3,23 @@
 mod assignment;
 mod meaning;
 mod person;
+mod row;
 mod secret;
 mod table;
+mod value;
 
-use std::ops::Range;
 use std::sync::LazyLock;
 
 use meaning::Meaning;
 use regex_automata::MatchKind;
 use regex_automata::util::prefilter::Prefilter;
+use value::{Form, MAX_VALUE_BYTES, Value};
 
 use super::keys::pem;
 use super::text::{after_escape, is_word, run_end, run_start, trim};
 use super::{DataType, Scan, personal};
 
 const MAX_NAME_BYTES: usize = 64;
-/// Keys with a format of their own can be longer.
-const MAX_VALUE_BYTES: usize = 2048;
 /// How much is put in lower case at once. It stays in the processor's cache for the search.
 const CHUNK_BYTES: usize = 8192;
 const LONGEST_KEYWORD: usize = 16;
@@ -35,25 +35,6 @@ static PERSONAL_KEYWORDS: LazyLock<Option<Prefilter>> = LazyLock::new(|| {
          assignee",
     )
 });
-
-/// A value, and how it was written.
-#[derive(Clone)]
-struct Value {
-    range: Range<usize>,
-    form: Form,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Form {
-    /// In quotes, an element, a cell or a field: its extent is certain, and it is not code.
-    Delimited,
-    /// `NAME=value`, as in a shell or an env file.
-    Variable,
-    /// `name: value` or `name=value` with no quotes, which may be code.
-    Bare,
-    /// After a word, as in `the password is ...`.
-    Spoken,
-}
 
 pub(super) fn find(scan: &mut Scan, secrets: bool, personal: bool) {
     if let Some(meaning) = Meaning::of(scan.field).filter(|_| scan.text.len() <= MAX_VALUE_BYTES) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::meaning::NamePart;
-use super::{Form, Value};
+use super::value::{Form, Value};
 use crate::detect::examples::is_stand_in;
 use crate::detect::personal::has_street_word;
 use crate::detect::text::{WordList, byte, contains, ends_line, is_quote, is_word, run_end, trim};
@@ -93,8 +93,7 @@ fn is_name_word(word: &str, is_certain: bool) -> bool {
 }
 
 fn names_a_thing(word: &str, part: NamePart) -> bool {
-    const ENDINGS: [&str; 9] =
-        ["tion", "tions", "sion", "ment", "ments", "ware", "less", "ability", "ology"];
+    const ENDINGS: [&str; 10] = ["ities", "tion", "tions", "sion", "ment", "ments", "ware", "less", "ability", "ology"];
     let singular = word.strip_suffix('s').unwrap_or(word);
     THINGS.has(word)
         || THINGS.has(singular)

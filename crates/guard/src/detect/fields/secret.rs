@@ -5,10 +5,10 @@ use std::ops::Range;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::{Form, MAX_VALUE_BYTES, Value};
+use super::value::{Form, Value, unquoted};
 use crate::detect::examples::{is_stand_in, is_words, looks_random};
 use crate::detect::text::{
-    WordList, before, byte, contains, ends_line, is_blank, is_quote, is_word, run_end, run_start,
+    WordList, before, byte, contains, ends_line, is_blank, is_word, run_end, run_start,
     words,
 };
 
@@ -33,7 +33,7 @@ pub fn password(text: &[u8], value: &Value) -> Option<Range<usize>> {
         // A translation of the word is capitalised, or in another script.
         Form::Delimited => {
             let is_label =
-                found[0].is_ascii_uppercase() && found[1..].iter().all(u8::is_ascii_lowercase);
+                found[0].is_ascii_uppercase() && found[1..].iter().all(|byte| byte.is_ascii_lowercase() || !byte.is_ascii());
             has(u8::is_ascii_alphanumeric)
                 && !is_label
                 && !(is_words(found) && NAMING.has_any_in(found))
@@ -62,8 +62,7 @@ pub fn key(text: &[u8], value: &Value, certain: bool) -> Option<Range<usize>> {
         _ => {
             found.len() >= MIN_UNCERTAIN_KEY_BYTES
                 && found.iter().all(in_key)
-                && has_digits
-                && looks_random(found)
+                && has_digits && looks_random(found) && !is_uuid(found)
         }
     };
     let may_be_code = matches!(value.form, Form::Bare | Form::Spoken);
@@ -81,10 +80,7 @@ pub fn authorization(text: &[u8], value: &Value) -> Option<Range<usize>> {
     let has_scheme = byte(text, scheme_end) == b' ' && SCHEMES.has(&text[start..scheme_end]);
     let mut rest = value.clone();
     if has_scheme {
-        let end = run_end(text, scheme_end + 1, MAX_VALUE_BYTES, |byte| {
-            byte.is_ascii_graphic() && !is_quote(byte)
-        });
-        rest = Value { range: scheme_end + 1..end, form: Form::Bare };
+        rest = unquoted(text, scheme_end + 1, Form::Bare)?;
     }
     let range = extent(text, &rest)?;
     let login =
@@ -100,20 +96,7 @@ pub fn authorization(text: &[u8], value: &Value) -> Option<Range<usize>> {
 /// The value without the syntax around it, unless it is a stand-in, a path or a URL.
 fn extent(text: &[u8], value: &Value) -> Option<Range<usize>> {
     let Range { start, mut end } = value.range;
-    let ends_value = |at: usize| match text[at] {
-        // The next pair of a query, a connection string or compact JSON.
-        b'&' | b';' | b',' if value.form != Form::Variable => {
-            let name_end =
-                run_end(text, at + 1, 32, |byte| is_word(byte) || b"-. ".contains(&byte));
-            (name_end > at + 1 && byte(text, name_end) == b'=') || is_quote(byte(text, at + 1))
-        }
-        b'"' | b'\'' | b'`' => !byte(text, at + 1).is_ascii_alphanumeric(),
-        b'\\' => is_quote(byte(text, at + 1)),
-        b'<' => byte(text, at + 1) == b'/',
-        _ => false,
-    };
     if value.form != Form::Delimited {
-        end = (start..end).find(|&at| ends_value(at)).unwrap_or(end);
         let whole = &text[start..end];
         let trailing: &[u8] = match value.form {
             _ if is_stand_in(whole) => return None,
@@ -153,36 +136,29 @@ fn is_passphrase(value: &[u8]) -> bool {
 /// Whether an unquoted value is an expression or a type.
 fn is_code(text: &[u8], range: &Range<usize>) -> bool {
     let value = &text[range.clone()];
-    let start = run_end(value, 0, 2, |byte| b"&*!@$:([<{-".contains(&byte));
+    let start = run_end(value, 0, 2, |byte| b"&*!:([<{-".contains(&byte));
     let path_end = run_end(value, start, usize::MAX, |byte| is_word(byte) || b".:".contains(&byte));
-    let path = &value[start..path_end];
-    let is_number = path.starts_with(b"0x") || path.starts_with(b"0b");
-    if is_number || path.is_empty() {
-        return is_number || start > 0;
+    let (path, rest) = (&value[start..path_end], &value[path_end..]);
+    match path {
+        [] => return start > 0,
+        [b'0', b'x' | b'b', ..] => return path.len() < MIN_UNCERTAIN_KEY_BYTES,
+        [b'0'..=b'9', ..] => return false,
+        _ => {}
     }
-    if path[0].is_ascii_digit() || (looks_random(path) && path.len() >= MIN_UNCERTAIN_KEY_BYTES) {
-        return false;
-    }
-    let has_symbols = value.iter().any(|byte| b"#%^~".contains(byte));
-    let is_compound = path.iter().any(|byte| b"_.:".contains(byte)) || NAMING.has_any_in(path);
-    let is_name = words(path).all(|word| !word[0].is_ascii_digit() || word.len() <= 3);
-    let in_statement =
-        b",;)".contains(&byte(text, range.end)) && before(text, range.start, 1) == b' ';
-    match &value[path_end..] {
-        [] => {
-            start > 0 && is_name && value[0] != b'@' && value[0] != b'$'
-                || is_name && (in_statement || is_compound && path.contains(&b'.'))
-                || is_words(path)
+    let is_name = words(path).all(|word| !word[0].is_ascii_digit() || word.len() <= 3) && !looks_random(path);
+    let has_symbols = rest.iter().any(|byte| b"#%^~@$".contains(byte));
+    let in_statement = b",;)".contains(&byte(text, range.end)) && before(text, range.start, 1) == b' ';
+    // `s3_secret_key` is a variable, and `my_secret_123` is a weak password.
+    let names_secret = NAMING.has_any_in(path) && !path.last().is_some_and(u8::is_ascii_digit);
+    is_name
+        && !has_symbols
+        && match rest {
+            [] => start > 0 || in_statement || names_secret || path.contains(&b'.') || is_words(path),
+            [b'(' | b'[' | b'<' | b'{', ..] | [b'!', b'(' | b'[', ..] => true,
+            [b'-', b'>', ..] | [b'?', b'.', ..] => true,
+            [b',' | b')' | b']' | b'>' | b'|' | b'=' | b'}', ..] | [b'?'] => start > 0 || is_words(path),
+            _ => false,
         }
-        [b'(' | b'[' | b'<' | b'{', ..]
-        | [b'!', b'(' | b'[', ..]
-        | [b'-', b'>', ..]
-        | [b'?', b'.', ..] => !has_symbols && is_name,
-        [b',' | b')' | b']' | b'>' | b'|' | b'=' | b'}', ..] | [b'?'] => {
-            !has_symbols && is_words(path)
-        }
-        _ => false,
-    }
 }
 
 /// `password: sunshine` on a line of its own, or `password=sunshine` in a URL or a connection string.
@@ -197,4 +173,8 @@ fn is_plain_setting(text: &[u8], range: &Range<usize>) -> bool {
     };
     let is_word = value.iter().all(|byte| byte.is_ascii_alphabetic() || *byte == b'-');
     is_setting && is_word && !NAMING.has_any_in(value)
+}
+
+fn is_uuid(value: &[u8]) -> bool {
+    value.split(|&byte| byte == b'-').map(<[u8]>::len).eq([8, 4, 4, 4, 12])
 }

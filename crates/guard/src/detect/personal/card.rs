@@ -76,18 +76,14 @@ fn continues_a_row(groups: &Groups) -> bool {
 fn is_operand(groups: &Groups) -> bool {
     let (text, end) = (groups.text, groups.range(1).end);
     let lead = run_start(text, groups.start, 48, is_blank);
-    let is_spaced = lead < groups.start;
+    let (is_spaced, is_listed) = (lead < groups.start, b",])".contains(&byte(text, end)));
     match before(text, lead, 1) {
-        b'[' | b'*' | b'+' | b'.' => {
-            before(text, lead, 1) != b'.' && before(text, lead, 1) != b'*' || !is_spaced
-        }
-        b'-' => !is_spaced,
+        b'[' | b'+' => true,
+        b'*' | b'-' | b'.' => !is_spaced,
         b'=' => is_spaced,
-        b'(' => before(text, lead, 2) != b' ',
-        b',' => {
-            is_spaced && b",])".contains(&byte(text, end)) && before(text, lead, 2).is_ascii_digit()
-        }
-        b'\n' => is_spaced && byte(text, end) == b',',
+        b'(' => before(text, lead, 2) != b' ' || byte(text, end) == b',',
+        b',' => is_spaced && is_listed && before(text, lead, 2).is_ascii_digit(),
+        b'\n' => is_spaced && (is_listed || before(text, lead, 2) == b','),
         _ => false,
     }
 }

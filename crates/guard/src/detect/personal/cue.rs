@@ -58,7 +58,7 @@ fn of_word(word: &[u8]) -> Option<Cue> {
         | b"gateway" | b"ping" | b"ssh" | b"http" | b"https" | b"inet" | b"client" | b"src"
         | b"dst" | b"proxy" => Cue::Host,
         b"version" | b"ver" | b"release" | b"build" | b"firmware" | b"section" | b"sections"
-        | b"chapter" | b"clause" | b"oid" | b"rfc" => Cue::Version,
+        | b"chapter" | b"clause" | b"oid" | b"identifier" | b"rfc" => Cue::Version,
         b"id" | b"uid" | b"account" | b"acct" => Cue::Id,
         b"order" | b"invoice" | b"ref" | b"reference" | b"tracking" | b"sku" | b"serial"
         | b"isbn" | b"imei" | b"ticket" | b"trace" | b"txn" | b"transaction" | b"timestamp"

@@ -17,7 +17,7 @@ pub fn international(groups: &Groups) -> Option<Range<usize>> {
         (_, b'+') => start - 1,
         _ => return None,
     };
-    if !starts_word(text, start) || b")]".contains(&before(text, start, 1)) {
+    if !starts_word(text, start) || groups.gap(0) == b'/' && groups.gap(1) == b'/' || b")]".contains(&before(text, start, 1)) {
         return None;
     }
     let prefix =
@@ -117,8 +117,8 @@ fn is_dialled(groups: &Groups, count: usize, in_brackets: bool) -> bool {
     let has_layout = is_grouped
         && match lengths {
             // France. Six pairs or more are a dump of bytes.
-            [2, 2, 2, 2, 2] => has_trunk_prefix && groups.are_joined_by(count, b" .-"),
-            [2, 2, 2, ..] => false,
+            [2, 2, 2, 2, 2] => has_trunk_prefix && (1..5).filter(|&index| groups.group(index)[0] == b'0').count() < 3 && groups.are_joined_by(count, b" .-"),
+            [2, 2, 2, ..] | [4, 4, 4] => false,
             _ if has_trunk_prefix => {
                 count == 5 && lengths[0] > 2 || groups.gap(0) != b'.' && count <= 4
             }
@@ -128,7 +128,8 @@ fn is_dialled(groups: &Groups, count: usize, in_brackets: bool) -> bool {
             [2 | 3, 3..=5, 4] => in_brackets,
             _ => false,
         };
-    has_layout || groups.cue() == Cue::Phone || is_labelled_after(groups, count)
+    let is_constant = count == 1 && groups.text[..groups.start].ends_with(b" = ");
+    has_layout || (!is_constant && groups.cue() == Cue::Phone) || is_labelled_after(groups, count)
 }
 
 /// A date, a decimal fraction or a time.
@@ -137,7 +138,8 @@ fn is_other_number(groups: &Groups, count: usize) -> bool {
     match &groups.lengths()[..count] {
         [4, 1 | 2, 1 | 2, ..] => is_year(0),
         [1 | 2, 1 | 2, 4, ..] => is_year(2),
-        [4, 4] if is_year(0) && is_year(1) => true,
+        [1, 1 | 2, 1 | 2, ..] if groups.gap(0) == b'.' => true,
+[4, 4] if is_year(0) && is_year(1) => true,
         [_, _] => groups.gap(0) == b'.' && groups.lengths() != [3, 4],
         _ => false,
     }

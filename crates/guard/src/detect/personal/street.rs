@@ -166,7 +166,7 @@ fn number_last(text: &[u8], number: &Range<usize>) -> Option<Range<usize>> {
                 (Some(name), is_capitalised(&text[name..end]) && (!is_bare || name + 1 < first));
             break;
         }
-        if count == 0 && word.ends_with(b"ring") {
+        if count == 0 && (is_box || word.ends_with(b"ring") || word.ends_with(b"-Ring")) {
             start = Some(first);
         }
         if before(text, first, 1) != b' ' {
