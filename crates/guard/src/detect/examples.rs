@@ -40,11 +40,16 @@ pub fn is_stand_in(value: &[u8]) -> bool {
             true
         }
         [b'$', name @ ..] => is_variable(name),
-        _ => value.starts_with(b"stockade:vault-managed") || value == b"vault-managed" || value.starts_with(b"os.environ/"),
+        _ => {
+            value.starts_with(b"stockade:vault-managed")
+                || value == b"vault-managed"
+                || value.starts_with(b"os.environ/")
+        }
     };
     is_reference
-        || str::from_utf8(value).is_ok_and(|text| text.chars().all(|mark| "*.xX#-_?\u{2022}\u{25CF}".contains(mark)))
-        || ["...", "***", "${", "{{", "\u{2026}"].iter().any(|mark| contains(value, mark))
+        || str::from_utf8(value)
+            .is_ok_and(|text| text.chars().all(|mark| "*.xX#-_?\u{2022}\u{25CF}".contains(mark)))
+        || ["...", "***", "$(", "${", "{{", "\u{2026}"].iter().any(|mark| contains(value, mark))
         || WORDS.has(value)
         || is_example_key(value)
         || (is_words(value) && PHRASE_WORDS.has_any_in(value))

@@ -100,11 +100,11 @@ impl Scan<'_> {
         if !secrets && !personal {
             return;
         }
-        // The groups of one number are each an anchor.
-        let mut number_end = 0;
+        // One number or key may hold several anchors.
+        let (mut number_end, mut key_end) = (0, 0);
         let streets = self.wants(&DataType::Address);
         anchors::find(self.text, personal, |anchor, at| match anchor {
-            Anchor::Token if secrets => keys::find(self, at),
+            Anchor::Token if secrets && at >= key_end => key_end = keys::find(self, at),
             Anchor::AtSign if !url::password(self, at) => personal::email(self, at),
             Anchor::Number if at >= number_end => number_end = personal::number(self, at),
             Anchor::Iban => personal::iban(self, at),

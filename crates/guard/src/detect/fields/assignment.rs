@@ -8,7 +8,8 @@ use super::value::{Form, MAX_VALUE_BYTES, opening_quote, quoted, unquoted};
 use super::{Meaning, judge, secret};
 use crate::detect::text::{
     before, byte, ends_line, in_lower_case, is_blank, is_quote, is_word, line_break, run_end,
-    run_start};
+    run_start,
+};
 use crate::detect::{DataType, Scan};
 
 /// Room for alignment.
@@ -76,7 +77,9 @@ fn separator(text: &[u8], name: &Range<usize>) -> Option<(usize, Form)> {
     let in_capitals = || !text[name.clone()].iter().any(u8::is_ascii_lowercase);
     let is_flag = text[name.start] == b'-';
     // 0xBF ends a byte order mark.
-    let starts_line = |at| matches!(before(text, at, 1), 0 | b'\n' | b'\r' | 0xBF) || text[..at].ends_with(b"\\n");
+    let starts_line = |at| {
+        matches!(before(text, at, 1), 0 | b'\n' | b'\r' | 0xBF) || text[..at].ends_with(b"\\n")
+    };
     let follows_word = || !starts_line(run_start(text, name.start, MAX_BLANKS, is_blank));
     match &text[at..] {
         [b':', b':', ..] | [b'=', b'=', ..] => None,
@@ -86,11 +89,14 @@ fn separator(text: &[u8], name: &Range<usize>) -> Option<(usize, Form)> {
         [b'=', next, ..] if at == name.end && !is_blank(*next) => {
             // In `A=1&B=2` the name before has had its turn.
             let in_list = b"=&?;,".contains(&before(text, name.start, 1));
-            let is_variable = !in_list && (is_flag || ((in_capitals() || starts_line(name.start)) && !is_argument(text, at + 1)));
+            let is_variable = !in_list
+                && (is_flag
+                    || ((in_capitals() || starts_line(name.start)) && !is_argument(text, at + 1)));
             Some((at + 1, if is_variable { Form::Variable } else { Form::Bare }))
         }
         [b'=', ..] => Some((blanks(at + 1), Form::Bare)),
-        // A part of an ARN.
+        // A part of an ARN, or a role in reStructuredText.
+        [b':', next, ..] if at > closers && is_word(*next) => None,
         [b':', next, ..] if before(text, name.start, 1) == b':' && is_word(*next) => None,
         [b':', ..] => {
             let start = blanks(at + 1);

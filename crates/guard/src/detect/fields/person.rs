@@ -93,7 +93,8 @@ fn is_name_word(word: &str, is_certain: bool) -> bool {
 }
 
 fn names_a_thing(word: &str, part: NamePart) -> bool {
-    const ENDINGS: [&str; 10] = ["ities", "tion", "tions", "sion", "ment", "ments", "ware", "less", "ability", "ology"];
+    const ENDINGS: [&str; 10] =
+        ["ities", "tion", "tions", "sion", "ment", "ments", "ware", "less", "ability", "ology"];
     let singular = word.strip_suffix('s').unwrap_or(word);
     THINGS.has(word)
         || THINGS.has(singular)
@@ -119,7 +120,7 @@ pub fn address(text: &[u8], value: &Value) -> Option<Range<usize>> {
     let parts = || found.split(|byte| b" ,\n".contains(byte));
     let is_number = |part: &[u8]| part.first().is_some_and(u8::is_ascii_digit) && part.len() <= 7;
     let is_capitalised =
-        |part: &[u8]| part.len() > 2 && (part[0].is_ascii_uppercase() || !part[0].is_ascii());
+        |part: &[u8]| part.len() > 1 && (part[0].is_ascii_uppercase() || !part[0].is_ascii());
     let is_place = if value.form == Form::Delimited {
         has_street_word(found) || (parts().any(is_number) && parts().any(is_capitalised))
     } else {

@@ -16,7 +16,13 @@ pub struct Layout {
 impl Layout {
     /// Puts the cells of the row at `start` in `cells`, and returns where the row ends.
     /// A header's quotes hide nothing, since the first may be that of a string around the table.
-    pub fn split(&self, text: &[u8], start: usize, quotes_hide: bool, cells: &mut Vec<Range<usize>>) -> usize {
+    pub fn split(
+        &self,
+        text: &[u8],
+        start: usize,
+        quotes_hide: bool,
+        cells: &mut Vec<Range<usize>>,
+    ) -> usize {
         let quote: &[u8] = if self.is_escaped { b"\\\"" } else { b"\"" };
         let limit = text.len().min(start + MAX_ROW_BYTES);
         let ends_row = |at: usize| {
@@ -28,7 +34,9 @@ impl Layout {
                 }
         };
         let ends_cell = |at: usize| {
-            ends_row(at) || (text[at] == self.delimiter && (self.delimiter != b' ' || byte(text, at + 1) == b' '))
+            ends_row(at)
+                || (text[at] == self.delimiter
+                    && (self.delimiter != b' ' || byte(text, at + 1) == b' '))
         };
         cells.clear();
         let mut at = skip_line_number(text, start).min(limit);
@@ -42,7 +50,8 @@ impl Layout {
                 end += 1;
             }
             let mut cell = trim(text, start..end);
-            let inner = text[cell.clone()].strip_prefix(quote).and_then(|rest| rest.strip_suffix(quote));
+            let inner =
+                text[cell.clone()].strip_prefix(quote).and_then(|rest| rest.strip_suffix(quote));
             if inner.is_some() {
                 cell = trim(text, cell.start + quote.len()..cell.end - quote.len());
             }

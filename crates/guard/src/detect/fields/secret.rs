@@ -8,8 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use super::value::{Form, Value, unquoted};
 use crate::detect::examples::{is_stand_in, is_words, looks_random};
 use crate::detect::text::{
-    WordList, before, byte, contains, ends_line, is_blank, is_word, run_end, run_start,
-    words,
+    WordList, before, byte, contains, ends_line, is_blank, is_word, run_end, run_start, words,
 };
 
 const MIN_PASSWORD_BYTES: usize = 4;
@@ -32,8 +31,8 @@ pub fn password(text: &[u8], value: &Value) -> Option<Range<usize>> {
         Form::Delimited if has(|byte| *byte == b' ') => is_passphrase(found),
         // A translation of the word is capitalised, or in another script.
         Form::Delimited => {
-            let is_label =
-                found[0].is_ascii_uppercase() && found[1..].iter().all(|byte| byte.is_ascii_lowercase() || !byte.is_ascii());
+            let is_label = found[0].is_ascii_uppercase()
+                && found[1..].iter().all(|byte| byte.is_ascii_lowercase() || !byte.is_ascii());
             has(u8::is_ascii_alphanumeric)
                 && !is_label
                 && !(is_words(found) && NAMING.has_any_in(found))
@@ -43,6 +42,10 @@ pub fn password(text: &[u8], value: &Value) -> Option<Range<usize>> {
             has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic) && !is_code(text, &range)
         }
         Form::Bare if is_words(found) => is_plain_setting(text, &range),
+        // In a comment, `secret: OAuth2 client secret` goes on with words.
+        Form::Bare if before(text, range.start, 2) == b':' && is_described(text, range.end) => {
+            false
+        }
         Form::Bare => has(u8::is_ascii_alphanumeric) && !is_code(text, &range),
     };
     (is_secret && found.len() >= MIN_PASSWORD_BYTES).then_some(range)
@@ -62,7 +65,9 @@ pub fn key(text: &[u8], value: &Value, certain: bool) -> Option<Range<usize>> {
         _ => {
             found.len() >= MIN_UNCERTAIN_KEY_BYTES
                 && found.iter().all(in_key)
-                && has_digits && looks_random(found) && !is_uuid(found)
+                && has_digits
+                && looks_random(found)
+                && !is_uuid(found)
         }
     };
     let may_be_code = matches!(value.form, Form::Bare | Form::Spoken);
@@ -145,18 +150,29 @@ fn is_code(text: &[u8], range: &Range<usize>) -> bool {
         [b'0'..=b'9', ..] => return false,
         _ => {}
     }
-    let is_name = words(path).all(|word| !word[0].is_ascii_digit() || word.len() <= 3) && !looks_random(path);
+    let is_name = words(path).all(|word| !word[0].is_ascii_digit() || word.len() <= 3)
+        && (!looks_random(path) || NAMING.has_any_in(path) || matches!(rest, [b'(', ..]));
     let has_symbols = rest.iter().any(|byte| b"#%^~@$".contains(byte));
-    let in_statement = b",;)".contains(&byte(text, range.end)) && before(text, range.start, 1) == b' ';
+    let in_statement =
+        b",;)".contains(&byte(text, range.end)) && before(text, range.start, 1) == b' ';
     // `s3_secret_key` is a variable, and `my_secret_123` is a weak password.
     let names_secret = NAMING.has_any_in(path) && !path.last().is_some_and(u8::is_ascii_digit);
     is_name
         && !has_symbols
         && match rest {
-            [] => start > 0 || in_statement || names_secret || path.contains(&b'.') || is_words(path),
+            [] => {
+                start > 0
+                    || path[0] == b'_'
+                    || in_statement
+                    || names_secret
+                    || path.contains(&b'.')
+                    || is_words(path)
+            }
             [b'(' | b'[' | b'<' | b'{', ..] | [b'!', b'(' | b'[', ..] => true,
             [b'-', b'>', ..] | [b'?', b'.', ..] => true,
-            [b',' | b')' | b']' | b'>' | b'|' | b'=' | b'}', ..] | [b'?'] => start > 0 || is_words(path),
+            [b',' | b')' | b']' | b'>' | b'|' | b'=' | b'}', ..] | [b'?'] => {
+                start > 0 || is_words(path)
+            }
             _ => false,
         }
 }
@@ -177,4 +193,11 @@ fn is_plain_setting(text: &[u8], range: &Range<usize>) -> bool {
 
 fn is_uuid(value: &[u8]) -> bool {
     value.split(|&byte| byte == b'-').map(<[u8]>::len).eq([8, 4, 4, 4, 12])
+}
+
+fn is_described(text: &[u8], end: usize) -> bool {
+    let phrase =
+        &text[end..run_end(text, end, 32, |byte| byte.is_ascii_lowercase() || byte == b' ')];
+    !b"=:".contains(&byte(text, end + phrase.len()))
+        && words(phrase).take(2).any(|word| NAMING.has(word))
 }

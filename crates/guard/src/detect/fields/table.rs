@@ -11,6 +11,8 @@ const MAX_HEADER_BYTES: usize = 2048;
 const MAX_LABEL_WORDS: usize = 6;
 /// A rule, an empty line or a ragged row does not end a table, but more in a row do.
 const MAX_ODD_ROWS: usize = 3;
+/// How lines of code that have commas begin.
+const STATEMENTS: [&str; 5] = ["/", "# ", "from ", "import ", "use "];
 
 /// Reads the table whose header holds `name`, if there is one. Returns how far it has looked.
 pub fn find(scan: &mut Scan, name: Range<usize>) -> usize {
@@ -26,7 +28,8 @@ pub fn find(scan: &mut Scan, name: Range<usize>) -> usize {
     let (mut at, mut last_row_end, mut odd_rows) = (end, end, 0);
     while odd_rows <= MAX_ODD_ROWS && line_break(text, at) > 0 {
         at = layout.split(text, at + line_break(text, at), true, &mut cells);
-        let is_rule = |cell: &Range<usize>| text[cell.clone()].iter().all(|byte| b"-:=+ ".contains(byte));
+        let is_rule =
+            |cell: &Range<usize>| text[cell.clone()].iter().all(|byte| b"-:=+ ".contains(byte));
         // A table printed with an index has no header over that.
         let extra = usize::from(layout.delimiter == b' ' && cells.len() == columns.len() + 1);
         if cells.len() != columns.len() + extra {
@@ -49,14 +52,21 @@ pub fn find(scan: &mut Scan, name: Range<usize>) -> usize {
 
 /// The layout, and each column's meaning, if the line from around `name` to `end` is a header.
 fn header(text: &[u8], name: usize, end: usize) -> Option<(Layout, Vec<Option<Meaning>>)> {
-    (line_break(text, end) > 0).then_some(())?;
+    // The endings of statements and sentences are the cheapest to rule out.
+    let is_continued =
+        matches!(text[..end], [.., b')' | b'"' | b'\'', b',' | b';'] | [.., b'(' | b'.']);
+    (line_break(text, end) > 0 && !is_continued).then_some(())?;
     let start = run_start(text, name, MAX_HEADER_BYTES, in_header);
     let line = &text[skip_line_number(text, start).min(end)..end];
-    let layout = Layout { delimiter: delimiter(line.trim_ascii())?, is_escaped: text[end] == b'\\' };
+    let layout =
+        Layout { delimiter: delimiter(line.trim_ascii())?, is_escaped: text[end] == b'\\' };
     // A list of arguments or of imports ends in its delimiter, or is indented and spaced.
     let is_list = match line.trim_ascii() {
+        [.., b','] if layout.delimiter != b',' => true,
         _ if !b",;".contains(&layout.delimiter) => false,
-        trimmed if trimmed.last() == Some(&layout.delimiter) => line[0] == b' ' || line[0] == b'\t' || is_spaced(line),
+        trimmed if trimmed.last() == Some(&layout.delimiter) => {
+            line[0] == b' ' || line[0] == b'\t' || is_spaced(line)
+        }
         _ => is_spaced(line) && (line[0] == b' ' || !b"\n\r\0".contains(&before(text, start, 1))),
     };
     if is_list {
@@ -68,12 +78,17 @@ fn header(text: &[u8], name: usize, end: usize) -> Option<(Layout, Vec<Option<Me
     let first = cells.first_mut()?;
     first.start = run_start(text, first.end, first.len(), |byte| byte != b'"' && byte != b'\'');
     let labels = || cells.iter().map(|cell| &text[cell.clone()]);
-    if labels().filter(|label| !label.is_empty()).count() < 2 || !labels().skip(1).all(is_label) {
+    if labels().filter(|label| label.iter().any(u8::is_ascii_alphabetic)).count() < 2
+        || !labels().skip(1).all(is_label)
+    {
         return None;
     }
-    let is_comment = labels().next().is_some_and(|first| first.starts_with(b"/") || first.starts_with(b"# ") || first == b"#" && layout.delimiter == b' ');
-    let columns: Vec<_> = labels().map(|label| Meaning::of(label).filter(|_| is_label(label))).collect();
-    (!is_comment && columns.iter().any(Option::is_some)).then_some((layout, columns))
+    let is_code = labels()
+        .next()
+        .is_some_and(|first| STATEMENTS.iter().any(|word| first.starts_with(word.as_bytes())));
+    let columns: Vec<_> =
+        labels().map(|label| Meaning::of(label).filter(|_| is_label(label))).collect();
+    (!is_code && columns.iter().any(Option::is_some)).then_some((layout, columns))
 }
 
 fn in_header(byte: u8) -> bool {

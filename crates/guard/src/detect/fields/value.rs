@@ -75,7 +75,8 @@ fn ends_word(text: &[u8], at: usize, form: Form) -> bool {
     match byte(text, at) {
         // The next pair of a query, a connection string or compact JSON.
         b'&' | b';' | b',' if form != Form::Variable => {
-            let name_end = run_end(text, at + 1, 32, |byte| is_word(byte) || b"-. ".contains(&byte));
+            let name_end =
+                run_end(text, at + 1, 32, |byte| is_word(byte) || b"-. ".contains(&byte));
             (name_end > at + 1 && byte(text, name_end) == b'=') || is_quote(next)
         }
         b'"' | b'\'' | b'`' => !next.is_ascii_alphanumeric(),

@@ -14,7 +14,7 @@ use regex::bytes::Regex;
 
 use super::anchors::is_token;
 use super::examples::{is_example_key, is_words};
-use super::text::{before, byte, compile, run_end, starts_word};
+use super::text::{before, byte, compile, starts_word};
 use super::{MAX_MATCH_BYTES, Scan, Span};
 
 /// A run of repeated marks would otherwise be read once for each of them.
@@ -47,16 +47,16 @@ pub fn key_formats() -> impl Iterator<Item = (&'static str, Option<&'static Prov
 }
 
 /// Looks for keys in the run of token bytes that begins at `start`.
-pub(super) fn find(scan: &mut Scan, start: usize) {
+/// Returns the end of the last, since a key may reach into the next run.
+pub(super) fn find(scan: &mut Scan, start: usize) -> usize {
     let (text, index) = (scan.text, &*INDEX);
-    let end = run_end(text, start, usize::MAX, is_token);
-    let mut failures = 0;
+
+    let (mut failures, mut end) = (0, start);
     // A mark may begin with the punctuation before the run.
     let mut at = start.saturating_sub(1);
     while failures < MAX_FAILURES_PER_RUN {
-        let mut triples = text[at.min(end)..end].array_windows();
-        let Some(skipped) = triples.position(|triple| index.may_start(*triple)) else { return };
-        at += skipped;
+        let Some(candidate) = index.next_mark(text, at) else { break };
+        at = candidate;
         let mut next = at + 1;
         for &(mark, number) in &index.marks[usize::from(text[at] & 0x7F)] {
             let format = &FORMATS[number];
@@ -69,18 +69,20 @@ pub(super) fn find(scan: &mut Scan, start: usize) {
                 failures += 1;
                 continue;
             };
-            next = range.end;
+            (next, end) = (range.end, range.end);
             let provider = format.provider;
             scan.push(Span { provider, ..Span::new(range, format.kind.clone(), format.rule) });
             break;
         }
         at = next;
     }
+    end
 }
 
 static INDEX: LazyLock<Index> = LazyLock::new(Index::new);
 
 struct Index {
+    is_token: [bool; 256],
     /// A bit for the hash of each mark's first three bytes.
     filter: Box<[u64; 1024]>,
     /// Each mark with its format's number, by its first byte.
@@ -103,12 +105,26 @@ impl Index {
                 marks[usize::from(bytes[0])].push((mark, number));
             }
         }
-        Self { filter, marks, compiled: FORMATS.iter().map(|_| Default::default()).collect() }
+        let is_token = std::array::from_fn(|byte| is_token(byte as u8));
+        Self {
+            is_token,
+            filter,
+            marks,
+            compiled: FORMATS.iter().map(|_| Default::default()).collect(),
+        }
     }
 
-    fn may_start(&self, triple: [u8; 3]) -> bool {
-        let hash = hash(triple);
-        self.filter[hash / 64] >> (hash % 64) & 1 == 1
+    /// The next place from `start` where a mark may begin, unless the run ends first.
+    fn next_mark(&self, text: &[u8], start: usize) -> Option<usize> {
+        for (skipped, &triple) in text.get(start..)?.array_windows().enumerate() {
+            let hash = hash(triple);
+            if !self.is_token[usize::from(triple[1])] {
+                break;
+            } else if self.filter[hash / 64] >> (hash % 64) & 1 == 1 {
+                return Some(start + skipped);
+            }
+        }
+        None
     }
 
     fn verify(&self, number: usize, text: &[u8], mark: Range<usize>) -> Option<Range<usize>> {

@@ -12,12 +12,12 @@ const MIN_LINE_BYTES: usize = 40;
 const MAX_LABEL_BYTES: usize = 32;
 const DASHES: &[u8] = b"-----";
 
-/// `at` is where the word `key` starts, in either case.
+/// `at` is the start of a word that holds `KEY` or `Key`.
 pub fn find(scan: &mut Scan, at: usize) {
     let text = scan.text;
-    if text[..at].ends_with(b"PRIVATE ") {
+    if text[..at].ends_with(b"PRIVATE ") && text[at..].starts_with(b"KEY") {
         armoured(scan, at);
-    } else if text[..at].ends_with(b"PuTTY-User-") {
+    } else if text[at..].starts_with(b"PuTTY-User-Key") {
         putty(scan, at);
     }
 }
@@ -66,7 +66,7 @@ fn lines_end(text: &[u8], start: usize) -> Option<usize> {
         }
         let line_end = run_end(text, at, usize::MAX, is_base64);
         // A short last line follows a long one directly, and has padding or is the end of the text.
-        let is_last = end.is_some_and(|end| at - end <= 2)
+        let is_last = end.is_some_and(|end| at - end <= 2 && text[end - 1] != b'=')
             && line_end > at
             && (text[line_end - 1] == b'=' || text[line_end..].len() <= 2);
         if line_end - at >= MIN_LINE_BYTES || is_last {

@@ -17,7 +17,10 @@ pub fn international(groups: &Groups) -> Option<Range<usize>> {
         (_, b'+') => start - 1,
         _ => return None,
     };
-    if !starts_word(text, start) || groups.gap(0) == b'/' && groups.gap(1) == b'/' || b")]".contains(&before(text, start, 1)) {
+    if !starts_word(text, start)
+        || groups.gap(0) == b'/' && groups.gap(1) == b'/'
+        || b")]".contains(&before(text, start, 1))
+    {
         return None;
     }
     let prefix =
@@ -112,12 +115,18 @@ fn is_dialled(groups: &Groups, count: usize, in_brackets: bool) -> bool {
         [b'0', b'1'..=b'9', ..] => (9..=12).contains(&total) && first.len() <= 6,
         _ => false,
     };
-    let is_grouped =
-        count > 1 && !groups.follows_number() && lengths[1..].iter().all(|&length| length >= 2);
+    let is_grouped = count > 1
+        && (groups.count == count || count > 2)
+        && !groups.follows_number()
+        && lengths[1..].iter().all(|&length| length >= 2);
     let has_layout = is_grouped
         && match lengths {
             // France. Six pairs or more are a dump of bytes.
-            [2, 2, 2, 2, 2] => has_trunk_prefix && (1..5).filter(|&index| groups.group(index)[0] == b'0').count() < 3 && groups.are_joined_by(count, b" .-"),
+            [2, 2, 2, 2, 2] => {
+                has_trunk_prefix
+                    && (1..5).filter(|&index| groups.group(index)[0] == b'0').count() < 3
+                    && groups.are_joined_by(count, b" .-")
+            }
             [2, 2, 2, ..] | [4, 4, 4] => false,
             _ if has_trunk_prefix => {
                 count == 5 && lengths[0] > 2 || groups.gap(0) != b'.' && count <= 4
@@ -139,7 +148,7 @@ fn is_other_number(groups: &Groups, count: usize) -> bool {
         [4, 1 | 2, 1 | 2, ..] => is_year(0),
         [1 | 2, 1 | 2, 4, ..] => is_year(2),
         [1, 1 | 2, 1 | 2, ..] if groups.gap(0) == b'.' => true,
-[4, 4] if is_year(0) && is_year(1) => true,
+        [4, 4] if is_year(0) && is_year(1) => true,
         [_, _] => groups.gap(0) == b'.' && groups.lengths() != [3, 4],
         _ => false,
     }

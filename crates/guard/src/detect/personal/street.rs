@@ -208,7 +208,8 @@ fn has_ending(word: &[u8]) -> bool {
     ENDINGS.iter().any(|ending| {
         let tail = word.len().checked_sub(ending.len()).map(|start| &word[start..]);
         // `CStr` and `substr` are not streets, but `Hauptstr` is.
-        let is_short = *ending == "str" && (word.len() < 7 || !word.ends_with(b"str"));
+        let is_short =
+            *ending == "str" && word != b"Str" && (word.len() < 7 || !word.ends_with(b"str"));
         tail.is_some_and(|tail| tail.eq_ignore_ascii_case(ending.as_bytes())) && !is_short
     })
 }
