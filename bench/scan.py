@@ -26,7 +26,9 @@ HOSTILE = [
 
 
 def cpu_seconds(command: list[str], folder: Path) -> float:
-    process = subprocess.Popen([*command, folder], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [*command, folder], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     # Each has a status of its own for "found something".
@@ -73,7 +75,7 @@ def main() -> None:
     options = parser.parse_args()
     for program in (options.binary, options.kingfisher):
         if not shutil.which(program):
-            parser.error(f"there is no {program}. Run `cargo build --release` and `pip install kingfisher-bin`.")
+            parser.error(f"there is no {program}. Build or install it, or give its path.")
     leave_the_network()
 
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
@@ -86,17 +88,33 @@ def main() -> None:
         ]
         files = sources(options.sources)
         size = sum(map(len, files)) / MEGABYTE
-        print(f"| {size:.0f} MB of source code | Stockade | Kingfisher | Ratio |\n|---|---|---|---|")
-        for label, contents in (("in bodies of 1 MB", bodies(files)), (f"as {len(files)} files", iter(files))):
+        print(
+            f"| {size:.0f} MB of source code | Stockade | Kingfisher | Ratio |\n|---|---|---|---|"
+        )
+        for label, contents in (
+            ("in bodies of 1 MB", bodies(files)),
+            (f"as {len(files)} files", iter(files)),
+        ):
             folder = write(work / "code", contents)
             ours, theirs = net_seconds([stockade, kingfisher], folder, empty, options.rounds)
-            print(f"| {label} | {size / ours:.0f} MB/s | {size / theirs:.0f} MB/s | {theirs / ours:.1f} |", flush=True)
+            print(
+                f"| {label} | {size / ours:.0f} MB/s | {size / theirs:.0f} MB/s |",
+                f"{theirs / ours:.1f} |",
+                flush=True,
+            )
 
         print("\n| Hostile input | 1 MB | 8 MB | Ratio, 8 if linear |\n|---|---|---|---|")
         for unit in HOSTILE:
             texts = (unit.encode() * (length * MEGABYTE // len(unit)) for length in (1, 8))
-            short, long = (net_seconds([stockade], write(work / "hostile", iter([text])), empty, 1)[0] for text in texts)
-            print(f"| `{unit!r}` | {short * 1000:.0f} ms | {long * 1000:.0f} ms | {long / short:.1f} |", flush=True)
+            short, long = (
+                net_seconds([stockade], write(work / "hostile", iter([text])), empty, 1)[0]
+                for text in texts
+            )
+            print(
+                f"| `{unit!r}` | {short * 1000:.0f} ms | {long * 1000:.0f} ms |",
+                f"{long / short:.1f} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -90,10 +90,11 @@ def score(kind: str, rows: list[Row], answers: list[list[Span]], show_errors: bo
                 is_exact = any((span.start, span.end) == (o.start, o.end) for o in others)
                 tally.update({side: 1, f"{side} matched": is_matched, f"{side} exact": is_exact})
                 if show_errors and not is_exact:
-                    fault = "partly" if is_matched else "only"
-                    print(
-                        f"{kind} {fault} {side}: {row.text[span.start : span.end]!r} in {row.text!r}"
+                    fault, value = (
+                        "partly" if is_matched else "only",
+                        row.text[span.start : span.end],
                     )
+                    print(f"{kind} {fault} {side}: {value!r} in {row.text!r}")
 
     def rates(how: str) -> tuple[float, float]:
         found, labelled = (

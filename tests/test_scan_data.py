@@ -57,7 +57,9 @@ def test_a_folder_is_walked_and_no_value_is_printed(stockade):
 def test_each_encoding_gives_the_same_finds(stockade, encoding):
     text = ENV.replace("\n", "\r\n")
     stockade.write("env", text.encode(encoding))
-    stockade.write("rows", (json.dumps({"text": text}, ensure_ascii=False) + "\r\n").encode(encoding))
+    stockade.write(
+        "rows", (json.dumps({"text": text}, ensure_ascii=False) + "\r\n").encode(encoding)
+    )
 
     finds = [json.loads(line) for line in scan(stockade, "--json", "env").stdout.splitlines()]
     spans = json.loads(scan(stockade, "--jsonl", "rows").stdout)["spans"]
@@ -80,7 +82,11 @@ def test_types_patterns_and_exceptions_choose_the_finds(stockade):
 @pytest.mark.parametrize(
     ("words", "text", "message"),
     [
-        (["--jsonl", "-"], '{"text": "a"}\n{"text": "b', "line 2 of standard input is not valid JSON"),
+        (
+            ["--jsonl", "-"],
+            '{"text": "a"}\n{"text": "b',
+            "line 2 of standard input is not valid JSON",
+        ),
         (["--jsonl", "-"], json.dumps(KEY), 'Each line must be like {"text"'),
         (["--types=emails", "-"], "", "credit_card"),
         (["--pattern=a=(", "-"], "", "unclosed group"),
@@ -104,7 +110,9 @@ def test_the_default_model_is_fetched_and_finds_names_in_prose(stockade, interne
     setup = stockade.cli("setup", "models", timeout=300).ok()
 
     assert "100% of 433 MB" in setup.stderr
-    assert found(stockade, [text]) == [[("person_name", "Zoë O'Brien"), ("person_name", "Rahul K. Mehta")]]
+    assert found(stockade, [text]) == [
+        [("person_name", "Zoë O'Brien"), ("person_name", "Rahul K. Mehta")]
+    ]
     assert found(stockade, [text], "--no-model") == [[]]
 
 

@@ -58,4 +58,6 @@ def _describe(path: Path) -> dict:
     if path.suffix == ".safetensors":
         with path.open("rb") as file:
             return entry | {"lfs": {"oid": hashlib.file_digest(file, "sha256").hexdigest()}}
-    return entry | {"oid": hashlib.sha1(b"blob %d\0" % entry["size"] + path.read_bytes()).hexdigest()}
+    return entry | {
+        "oid": hashlib.sha1(b"blob %d\0" % entry["size"] + path.read_bytes()).hexdigest()
+    }

@@ -8,8 +8,11 @@ use super::passages::passages;
 use super::tagger::{Tagger, Word};
 use crate::detect::NameFinder;
 
-/// Under a half, since with little context the model takes a surname for a town or a firm.
-const THRESHOLD: f32 = 0.3;
+const THRESHOLD: f32 = 0.5;
+/// For the next word of a name. With little context the model takes a surname for a town or a firm.
+const FOLLOWING_THRESHOLD: f32 = 0.1;
+/// The model learnt from news, and takes these for first names.
+const GREETINGS: [&str; 6] = ["Hi", "Hey", "Hello", "Dear", "Thanks", "Cheers"];
 /// A longer "word" is encoded data.
 const MAX_WORD_BYTES: usize = 48;
 
@@ -58,7 +61,9 @@ fn join(text: &str, words: &[Word]) -> Vec<Range<usize>> {
             .and_then(|name| Some((&text[name.clone()], text.get(name.end..range.start)?)));
         let continues = match gap {
             Some((_, "-" | "'" | "\u{2019}")) => is_capitalised,
-            Some((_, " ")) => *score >= THRESHOLD,
+            Some((_, " ")) => {
+                *score >= if is_capitalised { FOLLOWING_THRESHOLD } else { THRESHOLD }
+            }
             // After an initial.
             Some((name, ". " | ".")) => {
                 *score >= THRESHOLD && name.chars().next_back().is_some_and(char::is_uppercase)
@@ -66,6 +71,9 @@ fn join(text: &str, words: &[Word]) -> Vec<Range<usize>> {
             _ => false,
         };
         match names.last_mut() {
+            Some(name) if continues && GREETINGS.contains(&&text[name.clone()]) => {
+                *name = range.clone()
+            }
             Some(name) if continues => name.end = range.end,
             _ if *score >= THRESHOLD && is_capitalised => names.push(range.clone()),
             _ => {}
@@ -74,7 +82,7 @@ fn join(text: &str, words: &[Word]) -> Vec<Range<usize>> {
     names.retain(|name| {
         let is_joined = text[..name.start].ends_with(['_', '/', '@', '$'])
             || text[name.end..].starts_with(['_', '@', '(']);
-        name.len() > 1 && !is_joined
+        name.len() > 1 && !is_joined && !GREETINGS.contains(&&text[name.clone()])
     });
     names
 }

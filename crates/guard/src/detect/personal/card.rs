@@ -40,6 +40,8 @@ fn is_card(groups: &Groups, count: usize) -> bool {
 
 fn is_issued(prefix: u16, length: usize) -> bool {
     match prefix {
+        // Maestro's own ranges
+        5018 | 5020 | 5038 | 5893 | 6304 | 6390 | 6759 | 6761..=6763 => (12..=19).contains(&length),
         // Visa
         4000..=4999 => matches!(length, 13 | 16 | 19),
         // Mir, Mastercard, Maestro and RuPay

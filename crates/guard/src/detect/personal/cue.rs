@@ -1,10 +1,12 @@
 //! What the words before a number say that it is.
 
-use crate::detect::text::{after_escape, in_lower_case, run_start, words};
+use crate::detect::text::{WordList, after_escape, in_lower_case, run_start, words};
 
 const MAX_LEAD_BYTES: usize = 56;
 /// How many words may stand between a cue and its number, as in `call me back today on`.
 const MAX_DISTANCE: usize = 5;
+/// `my number` is a phone number.
+static OWNERS: WordList = WordList::new("my his her our their your new");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Cue {
@@ -28,8 +30,11 @@ pub fn before(text: &[u8], field: &[u8], at: usize) -> Cue {
     let (mut cue, mut distance) = (Cue::None, 0);
     let pieces = lead.split(|&byte| byte == b'\\').enumerate();
     let unescaped = pieces.map(|(index, piece)| piece.get(index.min(1)..).unwrap_or_default());
+    let mut previous: &[u8] = b"";
     for word in words(field).chain(unescaped.flat_map(words)) {
-        match in_lower_case(word, of_word) {
+        let is_own_number = word == b"number" && OWNERS.has(previous);
+        previous = word;
+        match if is_own_number { Some(Cue::Phone) } else { in_lower_case(word, of_word) } {
             // `caller id` and `social security id` keep their meaning.
             Some(Cue::Id) if distance == 0 && matches!(cue, Cue::Phone | Cue::Ssn) => {}
             Some(Cue::None) => distance += 1,
@@ -52,7 +57,8 @@ fn of_word(word: &[u8]) -> Option<Cue> {
         | b"reach" | b"reached" | b"telefon" | b"telefono" | b"handy" | b"phonenumber"
         | b"voicemail" => Cue::Phone,
         b"card" | b"cards" | b"cc" | b"ccn" | b"pan" | b"visa" | b"mastercard" | b"amex"
-        | b"maestro" | b"credit" | b"debit" | b"creditcard" | b"cardnumber" => Cue::Card,
+        | b"maestro" | b"credit" | b"debit" | b"creditcard" | b"cardnumber" | b"paid"
+        | b"charged" => Cue::Card,
         b"ssn" | b"ssns" | b"social" | b"itin" | b"tin" | b"taxpayer" => Cue::Ssn,
         b"ip" | b"ips" | b"addr" | b"address" | b"host" | b"server" | b"dns" | b"nameserver"
         | b"gateway" | b"ping" | b"ssh" | b"http" | b"https" | b"inet" | b"client" | b"src"

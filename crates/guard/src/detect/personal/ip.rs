@@ -35,7 +35,7 @@ pub fn ipv4(groups: &Groups) -> Option<Range<usize>> {
         _ => false,
     };
     // Versions, section numbers and object ids have small parts.
-    let is_small = octets[0] < 10
+    let is_small = (octets[0] < 10 || (octets[0] != 10 && octets.iter().all(|&octet| octet < 30)))
         && octets[1..].iter().filter(|&&octet| octet < 30).count() >= 2
         && octets[1] < 30
         && octets != [octets[0]; 4];

@@ -134,7 +134,9 @@ fn is_dialled(groups: &Groups, count: usize, in_brackets: bool) -> bool {
             // Spain
             [3, 2, 2, 2] => first[0] >= b'6' && groups.are_joined_by(count, b" "),
             // Brazil, and others that bracket an area code
-            [2 | 3, 3..=5, 4] => in_brackets,
+            [2 | 3, 3..=5, 4] => {
+                in_brackets || (first.len() == 2 && [groups.gap(0), groups.gap(1)] == *b" -")
+            }
             _ => false,
         };
     let is_constant = count == 1 && groups.text[..groups.start].ends_with(b" = ");

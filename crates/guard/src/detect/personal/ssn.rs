@@ -17,7 +17,7 @@ pub fn find(groups: &Groups) -> Option<Range<usize>> {
     let is_ssn = groups.stand_alone(count)
         && match (groups.cue(), count, groups.gap(0)) {
             (Cue::Ssn, ..) => area != 0,
-            (Cue::Other | Cue::Phone | Cue::Version, ..) => false,
+            (Cue::Other | Cue::Version, ..) => false,
             (_, 3, b'-') => is_issued,
             (_, 3, b' ') => is_issued && groups.count == 3 && !groups.follows_number(),
             _ => false,
