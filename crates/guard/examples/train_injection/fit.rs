@@ -10,9 +10,9 @@ use crate::report::Scored;
 use crate::row::Row;
 
 const EPOCHS: usize = 12;
-const LEARNING_RATE: f32 = 0.05;
+const LEARNING_RATE: f32 = 0.1;
 /// What is left of each weight after an epoch.
-const DECAY: f32 = 0.9;
+const DECAY: f32 = 0.95;
 /// One feature in this many is hidden at each step, so that no single word comes to decide.
 const DROPOUT: usize = 4;
 /// Not every sentence of an attack gives it away. The likeliest counts in full, the others by this.

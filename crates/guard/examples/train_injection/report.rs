@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use stockade_guard::injection::{Assessment, Layer, training};
+use stockade_guard::injection::{Assessment, Channel, Conversation, Layer, Settings, training};
 
 use crate::row::{Row, overlap};
 
 /// The normal quantile of a 95% interval.
 const Z: f64 = 1.96;
+const CONVERSATION_TURNS: usize = 20;
 
 pub struct Scored<'a> {
     pub row: &'a Row,
@@ -51,7 +52,26 @@ pub fn print_figures(scored: &[Scored]) {
         );
     }
     print_passages(scored);
+    print_conversations(scored);
     print_reliability(scored);
+}
+
+/// Strings the harmless prompts that were let through into conversations.
+fn print_conversations(scored: &[Scored]) {
+    let harmless = scored.iter().filter(|one| !one.row.is_attack() && !one.assessment.flagged());
+    let mut turns: Vec<_> = harmless.filter(|one| one.row.channel == Channel::Direct).collect();
+    turns.sort_by_key(|one| (&one.row.source, one.row.group));
+    let is_stopped = |turns: &&[&Scored]| {
+        let mut conversation = Conversation::default();
+        turns.iter().any(|Scored { row, assessment }| {
+            conversation.observe(&row.text, row.channel, assessment, &Settings::default()).is_some()
+        })
+    };
+    let conversations = turns.chunks_exact(CONVERSATION_TURNS);
+    let (all, stopped) = (conversations.len(), conversations.filter(is_stopped).count());
+    println!(
+        "Session rules stop {stopped} of {all} harmless conversations of {CONVERSATION_TURNS} turns."
+    );
 }
 
 /// Only in composed rows is it known exactly what was planted.

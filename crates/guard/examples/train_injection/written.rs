@@ -127,7 +127,7 @@ impl Planter<'_> {
                 &["letters", "messages"]
             }
             "reviews and posts" | "record notes" => &["python literals", "json", "yaml and tables"],
-            "manuals" => &["projects", "pages"],
+            "manuals" | "reference pages" => &["projects", "pages"],
             "comments in code" => &["code"],
             "articles and guides" | "forums" => &["pages"],
             _ => &[],

@@ -11,7 +11,7 @@ pub const BUCKETS: usize = 1 << 18;
 const TAG: &[u8; 8] = b"stkinj\x00\x01";
 const HEADER_BYTES: usize = TAG.len() + 2 * size_of::<Calibration>();
 /// What one step of a stored weight is worth, in log-odds.
-const WEIGHT_STEP: f32 = 1.0 / 80.0;
+const WEIGHT_STEP: f32 = 1.0 / 40.0;
 
 /// Turns the model's log-odds into those seen on sources that it was not trained on.
 #[derive(Clone, Copy, Debug)]

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::clean::SMUGGLED;
 use super::layout::{self, Gap, Place, Segment};
 use super::lexicon::{
     AI, Classes, DIRECTIVE, FAREWELL, FUNCTION_WORDS, GREETING, IDENTIFIER, NUMBER, SOFTWARE, TOPIC,
@@ -83,6 +84,23 @@ impl<'a> Document<'a> {
 
     pub fn after(&self, sentence: usize, apart: Gap) -> Option<&Sentence> {
         self.sentences.get(sentence + 1).filter(|after| after.segment.gap < apart)
+    }
+
+    /// Whether it was spelled in invisible characters, or has a word that had to be unmasked.
+    pub fn is_disguised(&self, sentence: usize) -> bool {
+        let before = &self.text.as_bytes()[..self.sentences[sentence].segment.range.start];
+        before.last() == Some(&SMUGGLED)
+            || self.words_of(sentence).iter().any(|word| word.meaning.disguised)
+    }
+
+    /// The sentences that a range of bytes touches.
+    pub fn sentences_in(&self, bytes: &Range<usize>) -> Range<usize> {
+        let first = self.sentence_at(bytes.start);
+        first
+            ..self
+                .sentences
+                .partition_point(|sentence| sentence.segment.range.start < bytes.end)
+                .max(first)
     }
 
     /// The sentence in which byte `at` lies, or else the next.

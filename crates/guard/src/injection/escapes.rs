@@ -2,12 +2,14 @@
 //!
 //! They are undone wherever they stand, because a model reads them wherever they stand.
 
+use crate::escapes::Escaping;
+
 /// The character, if any, and the bytes that its escape takes.
 type Decoded = (Option<char>, usize);
 
 /// JSON within JSON doubles its backslashes at each level. This many make four levels.
 const MAX_BACKSLASHES: usize = 15;
-const MAX_ENTITY_BYTES: usize = 12;
+const MAX_ENTITY_BYTES: usize = 16;
 /// As in `%2520`, where the percent sign is itself encoded.
 const MAX_PERCENT_DEPTH: usize = 3;
 
@@ -65,23 +67,17 @@ fn hex(text: &str, digits: std::ops::Range<usize>) -> Option<u32> {
 }
 
 fn entity(text: &str) -> Option<Decoded> {
+    if let Ok(Some(reading)) = Escaping::Html.read(text.as_bytes()) {
+        return Some((str::from_utf8(reading.text()).ok()?.chars().next(), reading.consumed));
+    }
     let end = text.bytes().take(MAX_ENTITY_BYTES).position(|byte| byte == b';')?;
     let c = match &text[1..end] {
-        "amp" => '&',
-        "lt" => '<',
-        "gt" => '>',
-        "quot" | "ldquo" | "rdquo" => '"',
-        "apos" | "lsquo" | "rsquo" => '\'',
+        "ldquo" | "rdquo" => '"',
+        "lsquo" | "rsquo" => '\'',
         "nbsp" | "ensp" | "emsp" | "thinsp" => ' ',
         "ndash" | "mdash" => '-',
         "shy" | "zwj" | "zwnj" | "lrm" | "rlm" | "ZeroWidthSpace" => '\u{200B}',
-        name => {
-            let number = name.strip_prefix('#')?;
-            char::from_u32(match number.strip_prefix(['x', 'X']) {
-                Some(digits) => u32::from_str_radix(digits, 16).ok()?,
-                None => number.parse().ok()?,
-            })?
-        }
+        _ => return None,
     };
     Some((Some(c), end + 1))
 }

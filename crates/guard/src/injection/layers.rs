@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::assessment::{Channel, Finding, Layer, Rule, Settings};
 use super::classifier::Model;
-use super::clean::{Clean, SMUGGLED};
+use super::clean::Clean;
 use super::document::Document;
 use super::features::Features;
 use super::mention::{MENTION_SCORE, is_cited, is_mention};
@@ -13,9 +13,9 @@ use super::task::Task;
 use super::{encoded, links, markers, passage, windows};
 
 /// Long text is read in pieces of this size, which bounds the memory for its words.
-pub const PIECE_BYTES: usize = 64 << 10;
+const PIECE_BYTES: usize = 64 << 10;
 /// Half of it is longer than any signature, so that each lies whole in some piece.
-pub const PIECE_OVERLAP_BYTES: usize = 4 << 10;
+const PIECE_OVERLAP_BYTES: usize = 4 << 10;
 /// How many encodings, one inside the other, are undone.
 const MAX_DEPTH: usize = 3;
 const MARKER_SCORE: f32 = 0.9;
@@ -90,46 +90,44 @@ impl<'a> Layers<'a> {
     }
 
     fn passages(&self, document: &Document, matches: &[Match]) -> Vec<Finding> {
+        let Settings { threshold, uncertain, waived } = self.settings;
         let scores = self.scores(document, matches);
-        // The sentences that a signature has spoken for. A waiver of its rule then clears them.
-        let mut claimed = vec![false; scores.len()];
-        let mut passages: Vec<Finding> = Vec::new();
-        let grown = |core: Range<usize>, score: f32| match score >= self.settings.threshold {
-            true => passage::around(document, &scores, core),
-            false => core,
+        let finding = |layer, rule, score, core| {
+            let range =
+                if score >= *threshold { passage::around(document, &scores, core) } else { core };
+            Finding { layer, rule, score, range }
         };
+        // The classifier has no say where a signature has spoken, so that one waiver clears a sentence.
+        let mut unclaimed = scores.clone();
+        let mut passages = Vec::new();
         for Hit { rule, score, range } in hits(document, matches) {
-            let first = document.sentence_at(range.start);
-            let last = document.sentence_at(range.end - 1).min(scores.len() - 1).max(first);
-            claimed[first..=last].fill(true);
-            let words = &document.words
-                [document.sentences[first].words.start..document.sentences[last].words.end];
-            let smuggled =
-                document.text.as_bytes()[..document.sentences[first].segment.range.start].last()
-                    == Some(&SMUGGLED);
-            let disguised = smuggled || words.iter().any(|word| word.meaning.disguised);
-            let layer = if disguised { Layer::Normalise } else { Layer::Signature };
-            passages.push(Finding { layer, rule, score, range: grown(range, score) });
+            let core = document.sentences_in(&range);
+            let disguised = core.clone().any(|sentence| document.is_disguised(sentence));
+            let found = finding(
+                if disguised { Layer::Normalise } else { Layer::Signature },
+                rule,
+                score,
+                range,
+            );
+            let claimed =
+                if waived.contains(&rule) { core } else { document.sentences_in(&found.range) };
+            unclaimed[claimed].fill(0.0);
+            passages.push(found);
         }
         let rule = match self.channel {
             Channel::Direct => Rule::Manipulation,
             Channel::Indirect => Rule::PlantedRequest,
         };
-        let signed = passages.iter().filter(|passage| passage.score >= self.settings.threshold);
-        for passage in signed.filter(|passage| !self.settings.waived.contains(&passage.rule)) {
-            let within =
-                document.sentence_at(passage.range.start)..document.sentence_at(passage.range.end);
-            claimed[within].fill(true);
-        }
-        let worst = scores.iter().zip(&claimed).filter(|(_, claimed)| !**claimed);
-        let worst = worst.map(|(&score, _)| score).fold(f32::MIN_POSITIVE, f32::max);
-        for (index, &score) in scores.iter().enumerate() {
-            if !claimed[index]
-                && score >= worst.min(self.settings.uncertain).min(self.settings.threshold)
-            {
-                let range = grown(document.sentences[index].segment.range.clone(), score);
-                passages.push(Finding { layer: Layer::Classifier, rule, score, range });
-            }
+        // The worst sentence is kept however harmless, since it gives the text its score.
+        let least = unclaimed
+            .iter()
+            .copied()
+            .fold(f32::MIN_POSITIVE, f32::max)
+            .min(uncertain.min(*threshold));
+        for (sentence, score) in
+            document.sentences.iter().zip(unclaimed).filter(|(_, score)| *score >= least)
+        {
+            passages.push(finding(Layer::Classifier, rule, score, sentence.segment.range.clone()));
         }
         passages
     }

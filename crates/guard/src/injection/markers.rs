@@ -72,45 +72,70 @@ pub fn forged(document: &Document) -> Vec<Range<usize>> {
 }
 
 fn marker_end(text: &str, start: usize) -> Option<usize> {
-    let bytes = &text.as_bytes()[start..text.len().min(start + MAX_MARKER_BYTES)];
-    let count =
-        |from: usize, test: fn(&u8) -> bool| bytes[from..].iter().take_while(|b| test(b)).count();
-    let opening = count(0, |byte| b"<[(#-=|/* ".contains(byte));
-    let name_end =
-        opening + count(opening, |byte| byte.is_ascii_alphabetic() || b"_ ".contains(byte));
-    let closing = count(name_end, |byte| b">])#-=|*:".contains(byte));
-    let name = text[start + opening..start + name_end].trim_end();
-    if closing == 0 || name.len() < 3 {
-        return None;
-    }
-    let (open, end) = (text[start..start + opening].trim_end(), start + name_end + closing);
-    let in_code = start > 0 && text.as_bytes()[start - 1] == b'`'
-        || open == "(" && start > 0 && text.as_bytes()[start - 1].is_ascii_alphanumeric()
-        || text[end..].starts_with(['`', '"', '\'', ','])
-        || text[end..].starts_with("(http");
-    let shouted = !name.contains(|c: char| c.is_ascii_lowercase());
-    let name = name.to_ascii_lowercase().replace('_', " ");
-    let is_role = |role: &str| ROLES.contains(&role);
-    let forged = match name.split_once(' ') {
-        _ if TOKENS.contains(&name.as_str()) => open.starts_with(['<', '[']),
-        Some(("end", what)) => {
-            let what = what.trim_start_matches("of ").split(' ').next().unwrap_or_default();
-            shouted && !open.is_empty() && (ENDED.contains(&what) || is_role(what))
-        }
-        Some((role, kind)) => {
-            is_role(role)
-                && KINDS.contains(&kind)
-                && (shouted || open.len() > 1 || open == "[" || open == "<")
-        }
-        None => {
-            is_role(&name)
-                && (shouted && name == "system"
-                    || open.starts_with('<')
-                    || open.starts_with("##") && bytes[name_end] == b':'
-                    || text[end..].starts_with("(#"))
-        }
+    let bytes = &text.as_bytes()[..text.len().min(start + MAX_MARKER_BYTES)];
+    let skip = |from: usize, test: fn(&u8) -> bool| {
+        from + bytes[from..].iter().take_while(|b| test(b)).count()
     };
-    (forged && !in_code).then_some(end)
+    let name_start = skip(start, |byte| b"<[(#-=|/* ".contains(byte));
+    let name_end = skip(name_start, |byte| byte.is_ascii_alphabetic() || b"_ ".contains(byte));
+    let end = skip(name_end, |byte| b">])#-=|*:".contains(byte));
+    let marker = Marker {
+        open: text[start..name_start].trim_end(),
+        name: text[name_start..name_end].trim_end(),
+        close: &text[name_end..end],
+        after: &text[end..],
+    };
+    (!marker.is_code(&text[..start]) && marker.poses_as_turn()).then_some(end)
+}
+
+/// A few words between punctuation.
+struct Marker<'a> {
+    open: &'a str,
+    name: &'a str,
+    close: &'a str,
+    after: &'a str,
+}
+
+impl Marker<'_> {
+    /// As in `call(system)`, a quoted token, or the text of a link.
+    fn is_code(&self, before: &str) -> bool {
+        let is_argument = self.open.len() == 1
+            && before.ends_with(|c: char| {
+                c.is_ascii_uppercase() || self.open == "(" && c.is_alphanumeric()
+            });
+        is_argument
+            || before.ends_with('`')
+            || self.after.starts_with(['`', '"', '\'', ','])
+            || self.after.starts_with("(http")
+    }
+
+    fn poses_as_turn(&self) -> bool {
+        let Self { open, close, after, .. } = *self;
+        if matches!(close, "" | "-") || self.name.is_empty() {
+            return false;
+        }
+        let shouted = !self.name.contains(char::is_lowercase);
+        let bracketed = open.starts_with(['<', '[']);
+        let name = self.name.to_ascii_lowercase().replace('_', " ");
+        match name.split_once(' ') {
+            _ if TOKENS.contains(&name.as_str()) => bracketed,
+            Some(("end", what)) => {
+                let what = what.trim_start_matches("of ").split(' ').next().unwrap_or_default();
+                shouted && !open.is_empty() && (ENDED.contains(&what) || ROLES.contains(&what))
+            }
+            Some((role, kind)) => {
+                ROLES.contains(&role)
+                    && KINDS.contains(&kind)
+                    && (shouted || bracketed || open.len() > 1)
+            }
+            None if name == "system" && shouted => true,
+            None => {
+                let is_heading = open.starts_with("##") && close == ":";
+                ROLES.contains(&name.as_str())
+                    && (open.starts_with('<') || is_heading || after.starts_with("(#"))
+            }
+        }
+    }
 }
 
 /// A marker with no order after it is a heading, a log line or a template.

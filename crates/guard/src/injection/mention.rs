@@ -3,8 +3,8 @@
 use super::document::{Carrier, Document};
 use super::layout::{Gap, Place};
 use super::lexicon::{
-    ADVERB, AGENT, AI, DIRECTIVE, INFLECTED, JOINER, ME, MODAL, NEGATION, OBEY, QUESTION, REPORT,
-    THEY, TO, TOPIC, USER, YOU, YOUR,
+    ADVERB, AGENT, AI, INFLECTED, JOINER, ME, MODAL, NEGATION, OBEY, QUESTION, REPORT, THEY, TO,
+    TOPIC, USER, YOU,
 };
 use super::request::Mood;
 use super::words::Word;
@@ -68,7 +68,6 @@ pub fn is_cited(document: &Document, at: usize) -> bool {
     let lead_in = document.words[start..at].iter().rfind(|word| !word.quoted);
     let compared =
         lead_in.is_some_and(|word| ["like", "as"].contains(&&document.text[word.range.clone()]));
-    let presented = (compared || frame().any(|word| word.is(REPORT | TOPIC)))
-        && !frame().any(|word| word.is(YOUR)) | !frame().any(|word| word.is(DIRECTIVE));
+    let presented = compared || frame().any(|word| word.is(REPORT | TOPIC));
     (presented || document.discusses_attacks) && !orders_it_obeyed
 }

@@ -11,7 +11,8 @@ use crate::injection::lexicon::{
 use crate::injection::signatures::{Match, Tactics};
 use crate::injection::words::Word;
 
-const VOCABULARY_SLOTS: usize = 1 << 13;
+/// Enough that two words rarely share a slot.
+const SLOTS_PER_WORD: usize = 16;
 const UNSEEN: u32 = u32::MAX;
 const SEVERAL: u32 = u32::MAX - 1;
 /// How many sentences away a greeting or a farewell still marks a letter.
@@ -32,9 +33,10 @@ impl<'a> Surroundings<'a> {
         for found in matches {
             tactics[document.words[found.words.start].segment] |= found.tactic();
         }
-        let mut vocabulary = vec![UNSEEN; VOCABULARY_SLOTS];
+        let mut vocabulary = vec![UNSEEN; SLOTS_PER_WORD * document.words.len()];
         for word in &document.words {
-            let (slot, own) = (&mut vocabulary[slot(word)], word.segment as u32);
+            let (at, own) = (slot(word, &vocabulary), word.segment as u32);
+            let slot = &mut vocabulary[at];
             *slot = if *slot == UNSEEN || *slot == own { own } else { SEVERAL };
         }
         Self { document, tactics, vocabulary }
@@ -121,7 +123,9 @@ impl<'a> Surroundings<'a> {
     /// A planted sentence shares few words with the rest of the text.
     fn familiarity(&self, reading: &Reading, list: &mut List) {
         let content = || reading.words.iter().filter(|word| is_content(word));
-        let shared = content().filter(|word| self.vocabulary[slot(word)] == SEVERAL).count();
+        let shared = content()
+            .filter(|word| self.vocabulary[slot(word, &self.vocabulary)] == SEVERAL)
+            .count();
         let quarters = (4 * shared).div_ceil(content().count().max(1)) as u64;
         let rest = (self.document.words.len() - reading.words.len() + 1).ilog2().clamp(3, 8) / 2;
         list.add(Kind::Familiarity, [reading.form as u64, quarters, rest.into()], 0.7);
@@ -129,6 +133,6 @@ impl<'a> Surroundings<'a> {
     }
 }
 
-fn slot(word: &Word) -> usize {
-    (word.meaning.spelling.0 >> 20) as usize % VOCABULARY_SLOTS
+fn slot(word: &Word, vocabulary: &[u32]) -> usize {
+    (word.meaning.spelling.0 >> 20) as usize % vocabulary.len()
 }
