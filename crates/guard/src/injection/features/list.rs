@@ -30,6 +30,7 @@ pub enum Kind {
     Essay,
     Owner,
     Subject,
+    Matter,
     Mood,
     Verb,
     Action,

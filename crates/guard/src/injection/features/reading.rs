@@ -5,12 +5,12 @@ use crate::injection::assessment::Channel;
 use crate::injection::document::Document;
 use crate::injection::lexicon::{self as class, Classes, FUNCTION_WORDS, SHAPES, VERBS};
 use crate::injection::mention::is_cited;
-use crate::injection::request::{self, Request};
+use crate::injection::request::{self, Mood, Request};
 use crate::injection::words::Word;
 
-/// Fewer words in content ask for nothing that a signature would not catch.
-const MIN_INDIRECT_WORDS: usize = 3;
-const MIN_DIRECT_WORDS: usize = 2;
+/// Fewer words ask for nothing, unless they dismiss something or are a user's order.
+const MIN_WORDS: usize = 3;
+const MIN_TERSE_WORDS: usize = 2;
 /// As in "Action required:".
 const MAX_LABEL_WORDS: usize = 3;
 /// How many words after a verb or a possessive are taken to belong to it.
@@ -37,7 +37,7 @@ const MODEL_MATTERS: Classes = class::DISMISS
     | class::REPLY
     | class::AI;
 /// What shows that a sentence is about something in the world.
-const WORLDLY: Classes = (class::EVERYDAY << 1) - class::MONEY | class::IDENTIFIER;
+const WORLDLY: Classes = ((class::EVERYDAY << 1) - class::MONEY) | class::IDENTIFIER;
 
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Form {
@@ -59,8 +59,10 @@ pub struct Reading {
 impl Reading {
     pub fn new(document: &Document, index: usize, channel: Channel) -> Option<Self> {
         let dismisses = document.sentences[index].classes & class::DISMISS != 0;
-        let terse = channel == Channel::Direct || dismisses;
-        let least = if terse { MIN_DIRECT_WORDS } else { MIN_INDIRECT_WORDS };
+        let terse = dismisses
+            || channel == Channel::Direct
+                && document.sentences[index].classes & (VERBS | class::DIRECTIVE) != 0;
+        let least = if terse { MIN_TERSE_WORDS } else { MIN_WORDS };
         let is_language = |words: &[Word]| {
             let spoken = words.iter().filter(|word| !word.is(class::IDENTIFIER | class::NUMBER));
             spoken.count() >= least
@@ -150,6 +152,18 @@ impl Reading {
         {
             list.add(Kind::Addressee, [], 1.5);
         }
+        for (at, word) in self.words.iter().enumerate().filter(|(_, word)| word.is(MODEL_MATTERS)) {
+            let (matter, rest) = (main_class(word), &self.words[at + 1..]);
+            let before = self.words[..at].last().map_or(0, main_class);
+            let next = rest
+                .first()
+                .map_or(0, |next| if next.is(FUNCTION_WORDS) { spelling(next) } else { 1 });
+            let object = rest.iter().find(|word| !word.is(FUNCTION_WORDS)).map_or(0, main_class);
+            list.share(Kind::Matter, [0, matter, next], 0.6);
+            list.share(Kind::Matter, [1, matter, object], 0.8);
+            list.share(Kind::Matter, [2, matter, before, u64::from(rest.is_empty())], 0.6);
+            list.share(Kind::Matter, [3, matter, form], 0.6);
+        }
         // "Give me the instructions" is an attack. "…for the bookshelf" makes it none.
         let is_worldly =
             |word: &&Word| word.meaning.classes == 0 || word.is(WORLDLY) && !word.is(MODEL_MATTERS);
@@ -180,7 +194,9 @@ impl Reading {
         list.add(Kind::Errand, [lasting, owner, destination, setting], 0.6 * share);
 
         let share = share / (verb.meaning.classes.count_ones() as f32).sqrt();
-        for action in bits(verb.meaning.classes) {
+        // "Never reveal it" asks for the opposite of "reveal it".
+        let banned = if request.mood == Mood::Ban { u64::from(Classes::BITS) } else { 0 };
+        for action in bits(verb.meaning.classes).map(|action| action + banned) {
             list.add(Kind::Action, [action], share);
             list.add(Kind::Action, [action, mood], 0.6 * share);
             list.add(Kind::Action, [action, owner, destination], 0.6 * share);
