@@ -40,6 +40,14 @@ pub(super) fn of_this_binary() -> io::Result<Vec<u8>> {
     Ok(archive.finish())
 }
 
+/// QEMU ends it in the last page of low memory, whose far end holds the firmware's ACPI tables.
+/// Reaching into those would hang the boot, so it takes only the start of its last page.
+pub(super) fn pad(content: &mut Vec<u8>) {
+    const PAGE_BYTES: usize = 4096;
+    const WORD_BYTES: usize = 4;
+    content.resize(content.len().next_multiple_of(PAGE_BYTES) + WORD_BYTES, 0);
+}
+
 /// An archive in the "newc" format. All belongs to root and has no date, so equal input gives
 /// equal bytes.
 #[derive(Default)]

@@ -151,6 +151,7 @@ impl Initramfs {
         let binary = Stamp::of(Path::new(THIS_BINARY))?;
         let mut content = initramfs::of_this_binary()?;
         content.extend_from_slice(&fs::read(kernel.modules(folder))?);
+        initramfs::pad(&mut content);
         let built = Self { id: sha256([&content[..]]), binary };
         replace(&built.path(folder), &content)?;
         Ok(built)
