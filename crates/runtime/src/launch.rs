@@ -207,6 +207,7 @@ impl Launch<'_> {
             program: self.command.first().map(OsString::as_os_str),
             trust: environment::trust_files(bundle),
             saved: checked.resumed.as_ref().map(|from| &*from.machine),
+            adopts: checked.resumed.as_ref().is_some_and(|from| from.adopts),
         })?;
         let limits = serde_json::json!(built.backend.limits());
         audit.note(built.backend.describe(start.detail("limits", limits)));

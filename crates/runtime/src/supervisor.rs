@@ -65,6 +65,12 @@ impl Supervisor {
         self.audit.record_blocking(
             Event::new(Kind::Command, Verdict::Allow, rule).detail("command", shown),
         )?;
+        if rule == "run" {
+            let adopted = self.backend.adopt(&command.streams);
+            if let Some(process) = adopted.map_err(RuntimeError::io("take the command over"))? {
+                return Ok(process);
+            }
+        }
         let mut environment = self.environment.clone();
         environment.extend(command.environment);
         command.environment = environment.into_iter().collect();

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use stockade_policy::{Isolation, Policy, SandboxSettings, WorkspaceMode};
 use stockade_sandbox::GeneratedFile;
-use stockade_sandbox::agent::{Command, Process};
+use stockade_sandbox::agent::{Command, Process, Streams};
 use stockade_sandbox::host_image::Shares;
 use stockade_sandbox::image::Image;
 use stockade_sandbox::limits::{Applied, Limits};
@@ -31,6 +31,11 @@ pub(crate) const SAVED_LAYER: &str = "layer.tar";
 /// A running sandbox. Dropping it ends everything inside.
 pub(crate) trait Backend: Send + Sync {
     fn start(&self, command: Command) -> io::Result<Process>;
+
+    /// The main command, if it came still running with the snapshot. See [`Blueprint::adopts`].
+    fn adopt(&self, _streams: &Streams) -> io::Result<Option<Process>> {
+        Ok(None)
+    }
 
     /// A stream socket, of any family, that leads to a server inside. It blocks.
     fn connect(&self, address: SocketAddr) -> io::Result<OwnedFd>;
@@ -99,6 +104,8 @@ pub(crate) struct Blueprint<'a> {
     pub trust: Vec<GeneratedFile>,
     /// A folder that [`Backend::save`] filled.
     pub saved: Option<&'a Path>,
+    /// Whether the saved main command is wanted, rather than a new one.
+    pub adopts: bool,
 }
 
 pub(crate) struct Built {

@@ -17,6 +17,8 @@ use crate::snapshots::Snapshot;
 
 /// For a reply, and for a sandbox to finish starting or ending.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// A VM copies its changes out before it ends, and a hostile one is given 30 seconds to answer.
+const ENDING_PATIENCE: Duration = Duration::from_secs(120);
 const POLL_PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -123,7 +125,7 @@ impl<'a> Remote<'a> {
     pub fn kill(&self) -> Result<(), ControlError> {
         let (channel, supervisor) = self.connect()?;
         channel.send(&Request::Kill).map_err(|cause| self.no_answer(cause))?;
-        self.wait_for(|| {
+        self.wait_for(ENDING_PATIENCE, || {
             if is_stopped(supervisor) {
                 let _ = rustix::process::kill_process(supervisor, Signal::CONT);
             }
@@ -148,7 +150,7 @@ impl<'a> Remote<'a> {
     fn connect(&self) -> Result<(Channel, Pid), ControlError> {
         let folder = File::open(self.home.run_dir()?).map_err(|cause| self.no_answer(cause))?;
         let path = short_path(&folder, &socket_name(&self.record.id));
-        let stream = self.wait_for(|| match UnixStream::connect(&path) {
+        let stream = self.wait_for(PATIENCE, || match UnixStream::connect(&path) {
             Ok(stream) => Ok(Some(stream)),
             Err(_) if self.is_running()? => Ok(None),
             Err(_) => Err(ControlError::NotRunning(self.record.name.clone())),
@@ -168,9 +170,10 @@ impl<'a> Remote<'a> {
 
     fn wait_for<T>(
         &self,
+        patience: Duration,
         attempt: impl Fn() -> Result<Option<T>, ControlError>,
     ) -> Result<T, ControlError> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + patience;
         while Instant::now() < deadline {
             if let Some(found) = attempt()? {
                 return Ok(found);

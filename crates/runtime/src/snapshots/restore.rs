@@ -31,6 +31,8 @@ pub struct Restore<'a> {
 pub(crate) struct Resumed {
     pub snapshot: String,
     pub machine: PathBuf,
+    /// Whether a main command that is still running is taken over.
+    pub adopts: bool,
     pub authority: SavedAuthority,
     pub redactions: Option<Vec<u8>>,
     pub passed: Environment,
@@ -51,6 +53,7 @@ impl Restore<'_> {
         let mut policy = self.policy(&snapshot, &sealed)?;
         policy.withdraw(&store.withdrawn(&snapshot.family)?)?;
         drop_removed_secrets(self.home, &mut policy, &sealed.vault_entries)?;
+        let adopts = self.command.is_empty() && !self.as_fork;
         let command = if self.command.is_empty() { sealed.command } else { self.command };
         let launch = Launch {
             home: self.home,
@@ -61,6 +64,7 @@ impl Restore<'_> {
         };
         let run = launch.start_from(Some(Resumed {
             machine: folder.machine(),
+            adopts,
             authority: sealed.authority,
             redactions: sealed.redactions,
             passed: sealed.passed.into_iter().collect(),

@@ -16,7 +16,7 @@ pub struct Furnishing {
     pub account: Account,
     pub hostname: String,
     pub resolver: Ipv4Addr,
-    /// The first is the bundle of trusted roots.
+    /// The first is the bundle of trusted roots. One with no bytes is in place already.
     pub trust: Vec<GeneratedFile>,
     /// The workspace and the mounts. The account must be able to walk down to them.
     pub shared: Vec<PathBuf>,
@@ -67,7 +67,7 @@ impl Furnishing {
         let network = network_files(&self.hostname, self.resolver);
         let mut files =
             Vec::from(network.map(|(name, text)| setting(&format!("/etc/{name}"), text, 0o644)));
-        for trust in &self.trust {
+        for trust in self.trust.iter().filter(|trust| !trust.bytes.is_empty()) {
             files.push(file(&trust.path(), &trust.bytes, 0o644, Path::new(OWN_FOLDER)));
             files.extend(trust.replaces.iter().map(|path| file(path, &trust.bytes, 0o644, path)));
         }

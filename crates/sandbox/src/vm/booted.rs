@@ -6,12 +6,15 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::disk;
 use super::jail::{Jail, Order};
 use super::kit::Kit;
 use super::kit::files::{fresh_folder, sha256};
+use super::link::PATIENCE;
 use super::machine::{Accelerator, MEBIBYTE, Origin, Shape};
+use super::protocol::Request;
 use super::snapshot::{DISK_FILE, Maker, Snapshot};
+use super::{disk, protocol, staged};
+use crate::GeneratedFile;
 use crate::error::{Result, Step};
 use crate::image::Image;
 
@@ -20,12 +23,13 @@ const KVM_BOOT_PATIENCE: u32 = 15;
 const EMULATED_BOOT_PATIENCE: u32 = 300;
 
 impl Snapshot {
-    /// One that is stale or damaged is made again. Call it from a thread that outlives the call.
+    /// One that is stale or damaged is made again. `trust` should be much like its clones'.
     pub fn booted(
         kit: &Kit,
         accelerator: Accelerator,
         image: &Image,
         shape: Shape,
+        trust: &[GeneratedFile],
         progress: &dyn Fn(&str),
     ) -> Result<Self> {
         let Shape { memory, cpus, disk } = shape;
@@ -54,7 +58,7 @@ impl Snapshot {
             let _ = fs::remove_dir_all(stale.path());
         }
         fresh_folder(&folder).step(format_args!("make {}", folder.display()))?;
-        boot_into(&folder, kit, maker, image, shape).inspect_err(|_| {
+        boot_into(&folder, kit, maker, image, shape, trust).inspect_err(|_| {
             let _ = fs::remove_dir_all(&folder);
         })?;
         Self::open(&folder, kit, accelerator)
@@ -62,7 +66,14 @@ impl Snapshot {
 }
 
 /// Nothing of the image runs: the agent only mounts it.
-fn boot_into(folder: &Path, kit: &Kit, maker: Maker, image: &Image, shape: Shape) -> Result<()> {
+fn boot_into(
+    folder: &Path,
+    kit: &Kit,
+    maker: Maker,
+    image: &Image,
+    shape: Shape,
+    trust: &[GeneratedFile],
+) -> Result<()> {
     let accelerator = maker.accelerator;
     let image = File::open(image.disk()?).step("open the image's disk")?;
     let disk = disk::format(&folder.join(DISK_FILE), shape.disk)?;
@@ -82,8 +93,20 @@ fn boot_into(folder: &Path, kit: &Kit, maker: Maker, image: &Image, shape: Shape
         Accelerator::Kvm => KVM_BOOT_PATIENCE,
         Accelerator::Tcg => EMULATED_BOOT_PATIENCE,
     };
-    let stop = |parked| jail.monitor().run("stop", json!({})).map(|()| parked);
-    let parked = jail.link.park(patience).and_then(stop);
-    let _parked = parked.map_err(|cause| jail.error("boot a VM", &cause))?;
+    let boot = || {
+        // The agent first reads its port, and so answers, once the system is up.
+        drop(jail.link.park(patience)?);
+        let mut files = trust.to_vec();
+        let (patches, [stream]) = (staged::take_patches(&mut files, folder), jail.link.open()?);
+        stream.set_patience(Some(EMULATED_BOOT_PATIENCE));
+        protocol::send(&stream, &Request::Stage(files))?;
+        patches.iter().try_for_each(|patch| protocol::send_bytes(&stream, patch))?;
+        protocol::receive_reply::<()>(&stream)?;
+        drop(stream);
+        staged::record(trust, folder)?;
+        let parked = jail.link.park(PATIENCE)?;
+        jail.monitor().run("stop", json!({})).map(|()| parked)
+    };
+    let _parked = boot().map_err(|cause| jail.error("boot a VM", &cause))?;
     Snapshot::finish(folder, &jail, maker, shape)
 }

@@ -81,6 +81,8 @@ impl Control {
     pub fn finish(&self) -> Result<Metrics, String> {
         let _pause = locked(&self.pause);
         let finish = || {
+            // The guest runs on while its changes are copied out, and must reach nothing meanwhile.
+            self.jail.monitor().run("set_link", json!({ "name": "tap", "up": false }))?;
             self.start_cpus()?;
             let answer = self.ask_aside(Request::Finish)?.recv_timeout(FINISH_GRACE);
             answer.map_err(|_| io::Error::other("the guest agent did not answer"))?

@@ -71,6 +71,8 @@ impl Jail {
     pub fn start(order: Order<'_>) -> Result<(Self, RaisedWall)> {
         let Order { kit, accelerator, shape, origin, .. } = order;
         let kvm = (accelerator == Accelerator::Kvm).then(open_kvm).transpose()?;
+        // QEMU inherits this. Huge pages would round each clone's few private megabytes up.
+        let _ = rustix::thread::disable_transparent_huge_pages(true);
         let starting = Starting::new(Limits {
             memory: Some(shape.memory + QEMU_MEMORY),
             cpus: order.cpu_time,

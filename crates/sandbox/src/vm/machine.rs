@@ -29,8 +29,11 @@ pub(super) const INITRAMFS: &str = "/vm/initramfs";
 pub(super) const MEMORY: &str = "/vm/memory";
 pub(super) const STATE: &str = "/vm/state";
 
-/// The guest is one domain of trust, so its kernel need not defend itself against its own users.
+/// The guest is one domain of trust, so its kernel need neither defend itself against its own
+/// users nor share anything out between them.
 const KERNEL_ARGUMENTS: &str = "quiet panic=-1 cryptomgr.notests mitigations=off init_on_alloc=0 \
+    lsm=landlock audit=0 hardened_usercopy=off randomize_kstack_offset=off psi=0 noautogroup \
+    cgroup_disable=memory,cpu,cpuacct,cpuset,io,perf_event,hugetlb,rdma,misc preempt=none \
     transparent_hugepage=madvise nosoftlockup rcupdate.rcu_cpu_stall_suppress=1";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -21,6 +21,7 @@ mod save;
 mod shares;
 mod snapshot;
 mod splice;
+mod staged;
 mod verdict;
 
 pub use guest::run_if_guest;

@@ -11,12 +11,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::link::{Stream, violation};
+use crate::GeneratedFile;
 use crate::agent::{Command, ProcessEvent, ProcessRequest};
 use crate::image::Furnishing;
 
 /// A saved VM runs the agent that it was saved with. Raise this whenever the link, a message or a
 /// type inside one changes.
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 /// From the guest. Nothing that it has to say is longer.
 pub(super) const MAX_MESSAGE_BYTES: usize = 64 << 10;
 /// No more than the smallest pipe holds.
@@ -27,7 +28,11 @@ pub(super) const CAREFUL_CHUNKS: usize = 16;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Request {
-    /// Followed by the content of each trust file, then by each new tree. It ends in a thaw.
+    /// Followed by a patch for each file. It is the last request before the first snapshot.
+    Stage(Vec<GeneratedFile>),
+    /// Followed by a patch for each trust file, then by each new tree. It ends in a thaw.
+    /// With three more streams, it adopts the main command if that still runs, and replies with
+    /// the kinds of its streams.
     Prepare(Box<Preparation>),
     /// Opens two more streams, for standard input and the keyboard. It has no reply: the agent
     /// sends [`Output`] and the host [`Control`].
@@ -108,6 +113,13 @@ pub(super) enum Control {
     Process(ProcessRequest),
     /// Nobody reads this outlet any more.
     Shut(usize),
+}
+
+impl Preparation {
+    /// Whether the snapshot is of a VM that had only booted. Any other holds a workspace.
+    pub fn is_first(&self) -> bool {
+        self.trees.iter().all(|tree| tree.is_new)
+    }
 }
 
 impl Output {

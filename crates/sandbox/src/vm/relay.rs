@@ -13,9 +13,9 @@ use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex};
 
 use super::link::{Link, Stream, locked};
 use super::protocol::{
-    self, CAREFUL_CHUNKS, Control, INPUT_CHUNK_BYTES, Note, OUTLETS, Output, Request, TERMINAL,
+    self, CAREFUL_CHUNKS, Control, INPUT_CHUNK_BYTES, Note, OUTLETS, Output, TERMINAL,
 };
-use crate::agent::{self, Command, FarEnds, ProcessEvent, Streams};
+use crate::agent::{self, FarEnds, ProcessEvent, Streams};
 use crate::attach::pipes::write_all;
 use crate::channel::Channel;
 use crate::worker::{Stop, Worker};
@@ -39,15 +39,19 @@ struct Input {
     consumed: u64,
 }
 
-pub(super) fn start(link: &Arc<Link>, command: Command, far: FarEnds) -> io::Result<()> {
-    let Streams { stdin: source, stdout: sink, stderr: errors, .. } = command.streams;
+/// The three lead to a command that the guest runs with streams of these `kinds`.
+pub(super) fn start(
+    link: &Arc<Link>,
+    [main, stdin, keyboard]: [Stream; 3],
+    kinds: &Streams,
+    far: FarEnds,
+) -> io::Result<()> {
+    let Streams { stdin: source, stdout: sink, stderr: errors, .. } = *kinds;
     let FarEnds { channel, streams: [input, output, error], terminal } = far;
     let pipe = |kind, fd| (kind == Some(agent::Stream::Pipe)).then_some(fd);
     if let Some(terminal) = &terminal {
         make_transparent(terminal, None)?;
     }
-    let [main, stdin, keyboard] = link.open()?;
-    protocol::send(&main, &Request::Start(command))?;
 
     let input = Mutex::new(Input { pipe: pipe(Some(source), input), offered: 0, consumed: 0 });
     let relay = Arc::new(Relay { main, stdin, keyboard, channel, input });

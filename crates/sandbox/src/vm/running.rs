@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::Builder;
 use std::time::Duration;
 
@@ -18,13 +18,14 @@ use stockade_policy::Ports;
 use super::control::Control;
 use super::jail::{Jail, Order};
 use super::kit::Kit;
+use super::link::{Stream, locked};
 use super::machine::{self, Origin};
 use super::protocol::{self, Metrics, Preparation, Request};
 use super::shares::{self, CopiedOut, Share, Trees};
 use super::snapshot::{DISK_FILE, IMAGE_FILE, Snapshot};
 use super::splice::splice;
-use super::{clock, disk, relay};
-use crate::agent::{Command, Process};
+use super::{clock, disk, relay, staged};
+use crate::agent::{Command, Process, ProcessRequest, Streams};
 use crate::error::{Result, SandboxError, Step};
 use crate::image::Furnishing;
 use crate::limits::{Applied, Mechanism};
@@ -49,6 +50,8 @@ pub struct Plan {
     pub shares: Vec<Share>,
     pub processes: Option<u32>,
     pub host_ports: Vec<u16>,
+    /// Whether [`Vm::adopt`] is to be given the command that a saved VM was running.
+    pub adopts: bool,
 }
 
 /// Dropping it kills QEMU, and copies nothing out.
@@ -58,6 +61,7 @@ pub struct Vm {
     pub(super) trees: Trees,
     processes: Option<u32>,
     unread: Vec<PathBuf>,
+    adoptable: Mutex<Option<([Stream; 3], Streams)>>,
     killed: OnceLock<()>,
     _clock: Worker,
 }
@@ -120,15 +124,17 @@ impl Starting {
         plan.shares.sort_by_key(|share| share.target.components().count());
         let placements = trees.plan(&plan.shares)?;
         let is_new: Vec<bool> = placements.iter().map(|tree| tree.is_new).collect();
-        let trust = plan.furnishing.trust.iter_mut().map(|file| std::mem::take(&mut file.bytes));
-        let trust: Vec<Vec<u8>> = trust.collect();
+        let trust = staged::take_patches(&mut plan.furnishing.trust, &files.snapshot.folder);
 
         let begin = || {
             let mut monitor = jail.monitor();
             monitor.await_migration()?;
             monitor.run("cont", json!({}))?;
             jail.link.restart()?;
-            let [stream] = jail.link.open()?;
+            let (stream, adopter) = match plan.adopts {
+                true => jail.link.open().map(|[stream, a, b, c]| (stream, Some([a, b, c])))?,
+                false => jail.link.open().map(|[stream]| (stream, None))?,
+            };
             stream.set_patience(Some(UNPACK_PATIENCE));
             let preparation = Preparation {
                 entropy: random()?,
@@ -141,21 +147,22 @@ impl Starting {
             };
             protocol::send(&stream, &Request::Prepare(Box::new(preparation)))?;
             trust.iter().try_for_each(|bytes| protocol::send_bytes(&stream, bytes))?;
-            io::Result::Ok(stream)
+            io::Result::Ok((stream, adopter))
         };
         let failed = |cause| jail.error("start the VM", &cause);
-        let stream = begin().map_err(failed)?;
+        let (stream, adopter) = begin().map_err(failed)?;
         let mut unread = Vec::new();
         for (share, _) in plan.shares.iter().zip(is_new).filter(|(_, is_new)| *is_new) {
             let sent = trees.send(share, &stream);
             unread.extend(sent.map_err(|error| jail.link.failure().map_or(error, failed))?);
         }
-        protocol::receive_reply::<()>(&stream).map_err(failed)?;
+        let running: Option<Streams> = protocol::receive_reply(&stream).map_err(failed)?;
 
         Ok(Vm {
             _clock: clock::keep_right(Arc::clone(&jail.link)).map_err(failed)?,
             control: Arc::new(Control::new(jail)),
             processes: plan.processes,
+            adoptable: Mutex::new(adopter.zip(running)),
             killed: OnceLock::new(),
             files,
             trees,
@@ -166,9 +173,33 @@ impl Starting {
 
 impl Vm {
     pub fn start(&self, command: Command) -> io::Result<Process> {
+        let (ends, streams) = (self.control.jail.link.open::<3>()?, command.streams.clone());
+        protocol::send(&ends[0], &Request::Start(command))?;
+        self.bridge(ends, &streams)
+    }
+
+    /// The main command of a saved VM, if that still runs. It keeps its kinds of streams.
+    pub fn adopt(&self, offered: &Streams) -> io::Result<Option<Process>> {
+        let Some((ends, saved)) = locked(&self.adoptable).take() else { return Ok(None) };
+        if saved.terminal.is_some() && offered.terminal.is_none() {
+            return Err(io::Error::other(
+                "it was saved on a terminal. Restore it from one, or give another command.",
+            ));
+        }
+        let streams = Streams { terminal: saved.terminal.and(offered.terminal.clone()), ..saved };
+        let process = self.bridge(ends, &streams)?;
+        if let Some(size) = streams.terminal {
+            process
+                .channel
+                .send(&ProcessRequest::Resize { rows: size.rows, columns: size.columns })?;
+        }
+        Ok(Some(process))
+    }
+
+    fn bridge(&self, ends: [Stream; 3], streams: &Streams) -> io::Result<Process> {
         let jail = &self.control.jail;
-        let (process, far) = jail.sandbox.agent().open_streams(&command.streams)?;
-        relay::start(&jail.link, command, far).map(|()| process)
+        let (process, far) = jail.sandbox.agent().open_streams(streams)?;
+        relay::start(&jail.link, ends, streams, far).map(|()| process)
     }
 
     /// A socket that leads to a server inside. It blocks.

@@ -9,6 +9,7 @@ use super::kit::Kit;
 use super::kit::files::replace;
 use super::machine::{Accelerator, Shape};
 use super::snapshot::Snapshot;
+use crate::GeneratedFile;
 use crate::error::{Result, SandboxError, Step};
 use crate::image::Image;
 
@@ -41,10 +42,16 @@ impl KvmVerdict {
     }
 
     /// Boots `image` under KVM, and keeps the verdict.
-    pub fn find(folder: &Path, kit: &Kit, image: &Image, progress: &dyn Fn(&str)) -> Result<Self> {
+    pub fn find(
+        folder: &Path,
+        kit: &Kit,
+        image: &Image,
+        trust: &[GeneratedFile],
+        progress: &dyn Fn(&str),
+    ) -> Result<Self> {
         let shape = Shape::new(None, None, None)?;
         let booted = Self::check_access(kit)
-            .and_then(|()| Snapshot::booted(kit, Accelerator::Kvm, image, shape, progress));
+            .and_then(|()| Snapshot::booted(kit, Accelerator::Kvm, image, shape, trust, progress));
         let verdict =
             Self { version: FORMAT_VERSION, failure: booted.err().map(|e| e.to_string()) };
         replace(&folder.join(FILE), serde_json::json!(verdict).to_string().as_bytes())

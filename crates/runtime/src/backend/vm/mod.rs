@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use stockade_sandbox::agent::{Command, Process};
+use stockade_sandbox::agent::{Command, Process, Streams};
 use stockade_sandbox::image::{Account, Image, ImageConfig};
 use stockade_sandbox::limits::Applied;
 use stockade_sandbox::vm::Vm;
@@ -27,8 +27,8 @@ struct Running {
     vm: Vm,
     occupant: Occupant,
     set_aside: PathBuf,
-    /// Keeps the image from being removed.
-    _image: Option<Image>,
+    /// A saved VM has a copy, so the store need not have it.
+    image: Option<Image>,
 }
 
 /// All that is needed of the image, so that a saved VM can do without it.
@@ -44,6 +44,10 @@ impl Backend for Running {
         let Account { uid, gid, .. } = self.occupant.account;
         command.user.get_or_insert((uid, gid));
         self.vm.start(command)
+    }
+
+    fn adopt(&self, streams: &Streams) -> io::Result<Option<Process>> {
+        self.vm.adopt(streams)
     }
 
     fn connect(&self, address: SocketAddr) -> io::Result<OwnedFd> {
@@ -68,6 +72,10 @@ impl Backend for Running {
 
     fn limits(&self) -> Vec<Applied> {
         self.vm.limits()
+    }
+
+    fn image(&self) -> Option<&Image> {
+        self.image.as_ref()
     }
 
     fn describe(&self, start: Event) -> Event {

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use stockade_gateway::{Authority, TrustBundle};
 use stockade_sandbox::probe::Check;
 pub use stockade_sandbox::vm::kit::KernelSource;
 use stockade_sandbox::vm::kit::Kit;
 use stockade_sandbox::vm::{self, Accelerator, KvmVerdict, Shape, Snapshot};
 use stockade_store::Home;
 
-use crate::{RuntimeError, images};
+use crate::{RuntimeError, environment, images};
 
 pub const EMULATION_WARNING: &str = "this VM is emulated, and emulation is no security boundary: \
     what holds is QEMU's jail, a namespace sandbox";
@@ -32,12 +33,17 @@ pub fn set_up(
     let image = images::ensure_base(home, progress)?;
     progress("Packing the image as a disk");
     image.disk()?;
+    let authority = Authority::generate("setup").map_err(RuntimeError::part)?;
+    let bundle = TrustBundle::new(authority.certificate_der(), &[]).map_err(RuntimeError::part)?;
+    let trust = environment::trust_files(bundle);
     if emulate {
         let shape = Shape::new(None, None, None)?;
-        return Ok(Snapshot::booted(&kit, Accelerator::Tcg, &image, shape, progress).map(drop)?);
+        return Ok(
+            Snapshot::booted(&kit, Accelerator::Tcg, &image, shape, &trust, progress).map(drop)?
+        );
     }
     progress("Trying KVM");
-    match KvmVerdict::find(&folder, &kit, &image, progress)?.failure {
+    match KvmVerdict::find(&folder, &kit, &image, &trust, progress)?.failure {
         None => Ok(()),
         Some(failure) => Err(RuntimeError::refused(
             format!("KVM booted no VM here: {failure}"),

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use stockade_policy::{GuestUser, SandboxSettings};
+use stockade_sandbox::GeneratedFile;
 use stockade_sandbox::image::{Furnishing, Image};
 use stockade_sandbox::namespace::{Content, Entry};
 use stockade_sandbox::vm::kit::Kit;
@@ -82,8 +83,8 @@ impl Starting for Chosen {
         let (home, policy) = (blueprint.home, blueprint.policy);
         let settings = &policy.sandbox;
         let (snapshot, occupant, image) = match blueprint.saved {
-            Some(folder) => self.saved(folder, settings)?,
-            None => self.booted(home, settings)?,
+            Some(folder) => self.saved(home, folder, settings)?,
+            None => self.booted(home, settings, &blueprint.trust)?,
         };
         let entries = blueprint.shares()?.over_image(&occupant.account.home)?;
         let shares = shares(entries, home);
@@ -101,13 +102,14 @@ impl Starting for Chosen {
             shares,
             processes: backend::limits(settings).processes,
             host_ports: settings.host_ports.clone(),
+            adopts: blueprint.adopts,
         })?;
 
         let emulated = (self.accelerator == Accelerator::Tcg).then(|| EMULATION_WARNING.into());
         let warnings = emulated.into_iter().chain(unread_warning(&vm)).collect();
         let variables = occupant.account.variables(&occupant.config);
         let set_aside = home.state_dir().join("set-aside").join(blueprint.name);
-        let backend = Box::new(Running { vm, occupant, set_aside, _image: image });
+        let backend = Box::new(Running { vm, occupant, set_aside, image });
         Ok(Built { backend, wall, variables, warnings })
     }
 }
@@ -115,7 +117,12 @@ impl Starting for Chosen {
 type Origin = (Snapshot, Occupant, Option<Image>);
 
 impl Chosen {
-    fn booted(&self, home: &Home, settings: &SandboxSettings) -> Result<Origin, RuntimeError> {
+    fn booted(
+        &self,
+        home: &Home,
+        settings: &SandboxSettings,
+        trust: &[GeneratedFile],
+    ) -> Result<Origin, RuntimeError> {
         let image = images::store(home).open(settings.image.as_deref().unwrap_or(DEFAULT_IMAGE))?;
         let occupant = Occupant {
             image: image.id().into(),
@@ -123,11 +130,17 @@ impl Chosen {
             account: image.account(settings.user)?,
         };
         let shape = Shape::new(settings.memory, settings.cpus, settings.disk)?;
-        let snapshot = Snapshot::booted(&self.kit, self.accelerator, &image, shape, &|_| {})?;
+        let snapshot =
+            Snapshot::booted(&self.kit, self.accelerator, &image, shape, trust, &|_| {})?;
         Ok((snapshot, occupant, Some(image)))
     }
 
-    fn saved(&self, folder: &Path, settings: &SandboxSettings) -> Result<Origin, RuntimeError> {
+    fn saved(
+        &self,
+        home: &Home,
+        folder: &Path,
+        settings: &SandboxSettings,
+    ) -> Result<Origin, RuntimeError> {
         let snapshot = Snapshot::open(folder, &self.kit, self.accelerator)?;
         let (occupant, saved) = (Occupant::load(folder)?, snapshot.shape());
         let asked = Shape::new(
@@ -141,7 +154,8 @@ impl Chosen {
                 "A clone keeps those. Leave out --memory, --cpus, --disk and --user.",
             ));
         }
-        Ok((snapshot, occupant, None))
+        let image = images::store(home).find(&occupant.image)?;
+        Ok((snapshot, occupant, image))
     }
 }
 

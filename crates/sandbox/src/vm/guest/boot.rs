@@ -25,16 +25,11 @@ const DEVICE_LINKS: [(&str, &str); 4] = [
     ("/dev/stdout", "/proc/self/fd/1"),
     ("/dev/stderr", "/proc/self/fd/2"),
 ];
+/// The disk's tables are holes in the host's file, which read as zeroes already, and there is no
+/// crash to survive.
+const DISK_OPTIONS: &str = "noinit_itable,no_prefetch_block_bitmaps,noauto_da_alloc,nobarrier";
 const SETTINGS: [(&str, &str); 2] =
     [("net/ipv4/ip_unprivileged_port_start", "0"), ("net/ipv4/ping_group_range", "0 2147483647")];
-/// Read before the snapshot, so that every clone shares them and none waits for the disk.
-const COMMON_PROGRAMS: [&str; 8] = ["sh", "bash", "env", "true", "cat", "ls", "sleep", "echo"];
-const PROGRAM_FOLDERS: [&str; 6] =
-    ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
-const COMMON_LIBRARIES: [&str; 6] =
-    ["ld-", "libc.", "libm.", "libtinfo.", "libselinux.", "libpcre2-8."];
-const SETTINGS_FOLDERS: [&str; 5] =
-    ["/etc", "/etc/apt/apt.conf.d", "/etc/sudoers.d", "/etc/ssl/certs", "/home"];
 
 /// Returns the port that leads to the host.
 pub(super) fn bring_up() -> io::Result<File> {
@@ -53,9 +48,6 @@ pub(super) fn bring_up() -> io::Result<File> {
     for (name, value) in SETTINGS {
         fs::write(Path::new("/proc/sys").join(name), value)?;
     }
-    read_common_files();
-    // Otherwise each clone would write the same blocks back.
-    rustix::fs::sync();
     Ok(port)
 }
 
@@ -97,13 +89,7 @@ fn find_device(class: &str, property: &str, label: &str) -> io::Result<PathBuf> 
 /// The image, under an overlay whose changes go to the VM's own disk.
 fn enter_root() -> io::Result<()> {
     mount_new("squashfs", &find_device("/sys/block", "serial", IMAGE_SERIAL)?, "/image", "")?;
-    // Its tables are holes in the host's file, and read as zeroes already.
-    mount_new(
-        "ext4",
-        &find_device("/sys/block", "serial", DISK_SERIAL)?,
-        "/disk",
-        "noinit_itable",
-    )?;
+    mount_new("ext4", &find_device("/sys/block", "serial", DISK_SERIAL)?, "/disk", DISK_OPTIONS)?;
     ["/disk/upper", "/disk/work"].into_iter().try_for_each(fs::create_dir)?;
     DirBuilder::new().mode(0o700).create("/disk/trees")?;
     let layers = "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on";
@@ -123,21 +109,6 @@ fn enter_root() -> io::Result<()> {
     DEVICE_LINKS.into_iter().try_for_each(|(path, destination)| symlink(destination, path))
 }
 
-/// Whatever the image lacks is passed over.
-fn read_common_files() {
-    let programs = PROGRAM_FOLDERS.map(Path::new).into_iter();
-    let programs = programs.flat_map(|folder| COMMON_PROGRAMS.map(|name| folder.join(name)));
-    let beside = ["/lib", "/lib64"].into_iter().flat_map(entries);
-    let libraries = beside.flat_map(|path| entries(path.clone()).chain([path])).filter(|path| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        COMMON_LIBRARIES.iter().any(|common| name.starts_with(common))
-    });
-    let settings = SETTINGS_FOLDERS.into_iter().flat_map(entries);
-    for path in programs.chain(libraries).chain(settings).filter(|path| path.is_file()) {
-        let _ = File::open(path).and_then(|mut file| io::copy(&mut file, &mut io::sink()));
-    }
-}
-
-fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+pub(super) fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }

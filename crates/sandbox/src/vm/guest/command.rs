@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::thread::Builder;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -27,12 +27,23 @@ const FINAL_TERMINAL_BYTES: usize = 1 << 20;
 /// Nothing announces a change of a terminal's modes.
 const RECHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
-struct Relay<'a> {
-    main: &'a Stream,
+/// In a clone nobody is at the other end, unless the host adopts the command. It then carries on:
+/// its output is thrown away, and its input stays open and silent.
+pub(super) struct Relay {
+    pub streams: Streams,
+    ends: Mutex<Arc<Ends>>,
     channel: Channel,
     /// The outlets that nobody reads any more.
     shut: [AtomicBool; OUTLETS],
     input: Mutex<Input>,
+    keys: Option<File>,
+}
+
+/// The streams that lead to whoever attends to a command.
+pub(super) struct Ends {
+    pub main: Stream,
+    pub stdin: Stream,
+    pub keyboard: Stream,
 }
 
 struct Input {
@@ -40,50 +51,74 @@ struct Input {
     written: u64,
 }
 
-/// In a clone nobody is at the other end. The command then carries on: its output is thrown away,
-/// and its input stays open and silent.
+/// Returns once the command has ended. `announce` is shown its relay first.
 pub(super) fn relay(
     started: io::Result<Process>,
-    streams: &Streams,
-    [main, stdin, keyboard]: [&Stream; 3],
+    streams: Streams,
+    ends: Ends,
+    announce: impl FnOnce(&Arc<Relay>),
 ) -> io::Result<()> {
-    let process = match started {
+    let Process { channel, stdin, stdout, stderr, terminal } = match started {
         Ok(process) => process,
         Err(cause) => {
             let os_error = cause.raw_os_error().unwrap_or(libc::EINVAL);
-            return Output::send_note(main, &Note::Event(ProcessEvent::NotStarted { os_error }));
+            let event = Note::Event(ProcessEvent::NotStarted { os_error });
+            return Output::send_note(&ends.main, &event);
         }
     };
-    let feeds = process.stdin.is_some();
-    let input = Mutex::new(Input { pipe: process.stdin, written: 0 });
-    let relay = Relay { main, channel: process.channel, shut: Default::default(), input };
-    let keys = process.terminal.as_ref().map(OwnedFd::try_clone).transpose()?;
-    // The host asks for the modes only of a command that shares its terminal with a pipeline.
+    // The host needs the modes only of a command that shares its terminal with a pipeline.
     let alone = [streams.stdin, streams.stdout] == [agent::Stream::Terminal; 2];
-    let follows_modes = keys.is_some() && !alone;
-    std::thread::scope(|scope| {
-        let run = || {
-            Builder::new().spawn_scoped(scope, || relay.obey())?;
-            if feeds {
-                Builder::new().spawn_scoped(scope, || relay.feed(stdin))?;
-            }
-            if let Some(keys) = keys {
-                Builder::new()
-                    .spawn_scoped(scope, || io::copy(&mut &*keyboard, &mut File::from(keys)))?;
-            }
-            relay.report([process.stdout, process.stderr, process.terminal], follows_modes)
-        };
-        let outcome = run();
-        main.end();
-        [main, stdin, keyboard].into_iter().for_each(Stream::cut);
-        outcome
-    })
+    let follows_modes = terminal.is_some() && !alone;
+    let relay = Arc::new(Relay {
+        keys: terminal.as_ref().map(OwnedFd::try_clone).transpose()?.map(File::from),
+        ends: Mutex::new(Arc::new(ends)),
+        shut: Default::default(),
+        input: Mutex::new(Input { pipe: stdin, written: 0 }),
+        streams,
+        channel,
+    });
+    announce(&relay);
+    let outlets = [stdout, stderr, terminal];
+    let outcome = relay.listen().and_then(|()| relay.report(outlets, follows_modes));
+    let ends = relay.ends();
+    ends.main.end();
+    [&ends.main, &ends.stdin, &ends.keyboard].into_iter().for_each(Stream::cut);
+    outcome
 }
 
-impl Relay<'_> {
-    fn obey(&self) {
+impl Relay {
+    /// Gives a command that came with the snapshot to this clone's host.
+    pub fn adopt(self: &Arc<Self>, ends: Ends) -> io::Result<()> {
+        *locked(&self.ends) = Arc::new(ends);
+        locked(&self.input).written = 0;
+        self.listen()
+    }
+
+    fn ends(&self) -> Arc<Ends> {
+        Arc::clone(&locked(&self.ends))
+    }
+
+    fn listen(self: &Arc<Self>) -> io::Result<()> {
+        let spawn = |work: fn(&Self, &Ends)| {
+            let (relay, ends) = (Arc::clone(self), self.ends());
+            Builder::new().spawn(move || work(&relay, &ends)).map(drop)
+        };
+        spawn(|relay, ends| relay.obey(&ends.main))?;
+        if self.streams.stdin == agent::Stream::Pipe {
+            spawn(|relay, ends| relay.feed(&ends.stdin))?;
+        }
+        if self.keys.is_some() {
+            spawn(|relay, ends| {
+                let _ =
+                    relay.keys.as_ref().map(|mut keys| io::copy(&mut &ends.keyboard, &mut keys));
+            })?;
+        }
+        Ok(())
+    }
+
+    fn obey(&self, main: &Stream) {
         loop {
-            match protocol::receive(self.main, ANY_LENGTH) {
+            match protocol::receive(main, ANY_LENGTH) {
                 // If the command has just ended, `report` says so.
                 Ok(Control::Process(request)) => drop(self.channel.send(&request)),
                 Ok(Control::Shut(outlet)) => self.shut[outlet].store(true, Ordering::Relaxed),
@@ -110,16 +145,20 @@ impl Relay<'_> {
     fn pass_input(&self, mut from: &Stream) -> io::Result<()> {
         let mut chunk = protocol::receive_bytes(from, ANY_LENGTH)?;
         let pipe = locked(&self.input).pipe.as_ref().ok_or(Errno::BADF)?.try_clone()?;
-        // With room for one buffer, the pipe is writable exactly when it is empty.
-        rustix::pipe::fcntl_setpipe_size(&pipe, INPUT_CHUNK_BYTES)?;
+        // With room for one buffer, the pipe is writable exactly when it is empty. This fails only
+        // if it came with a snapshot and holds more.
+        let _ = rustix::pipe::fcntl_setpipe_size(&pipe, INPUT_CHUNK_BYTES);
+        let await_room = || {
+            let mut wait = [PollFd::new(&pipe, PollFlags::OUT)];
+            retry_on_intr(|| poll(&mut wait, None)).map(|_| wait[0].revents() == PollFlags::OUT)
+        };
         for sent in 1..=CAREFUL_CHUNKS {
+            await_room()?;
             let mut input = locked(&self.input);
             write_all(pipe.as_fd(), &chunk)?;
             input.written += chunk.len() as u64;
             drop(input);
-            let mut wait = [PollFd::new(&pipe, PollFlags::OUT)];
-            retry_on_intr(|| poll(&mut wait, None))?;
-            if wait[0].revents() != PollFlags::OUT && ioctl_fionread(&pipe)? > 0 {
+            if !await_room()? && ioctl_fionread(&pipe)? > 0 {
                 return Ok(());
             }
             protocol::send_bytes(from, &[])?;
@@ -210,11 +249,12 @@ impl Relay<'_> {
         if length == 0 {
             *outlet = None;
         }
-        unless_orphaned(Output::send_data(self.main, index, &buffer[..length])).map(|()| length)
+        unless_orphaned(Output::send_data(&self.ends().main, index, &buffer[..length]))
+            .map(|()| length)
     }
 
     fn note(&self, note: Note) -> io::Result<()> {
-        unless_orphaned(Output::send_note(self.main, &note))
+        unless_orphaned(Output::send_note(&self.ends().main, &note))
     }
 }
 

@@ -27,7 +27,20 @@ pub(super) fn renew(preparation: &Preparation) -> io::Result<()> {
     rustix::system::sethostname(preparation.furnishing.hostname.as_bytes())?;
     fs::create_dir_all("/etc")?;
     let _ = fs::remove_file("/etc/machine-id");
-    fs::write("/etc/machine-id", format!("{}\n", preparation.machine_id))
+    fs::write("/etc/machine-id", format!("{}\n", preparation.machine_id))?;
+    if !preparation.is_first() {
+        renew_boot_id()?;
+    }
+    Ok(())
+}
+
+/// The kernel draws it at the first read, which in a saved VM may have been before the save.
+fn renew_boot_id() -> io::Result<()> {
+    const STAND_IN: &str = "/dev/.boot_id";
+    fs::write(STAND_IN, fs::read("/proc/sys/kernel/random/uuid")?)?;
+    let place = "/proc/sys/kernel/random/boot_id";
+    let _ = rustix::mount::unmount(place, rustix::mount::UnmountFlags::DETACH);
+    Ok(rustix::mount::mount_bind(STAND_IN, place)?)
 }
 
 pub(super) fn correct_clock(now: Duration) -> io::Result<()> {
@@ -41,7 +54,7 @@ fn set_clock(now: Duration) -> io::Result<()> {
 }
 
 /// Entropy that is only added would not change the output for up to a minute.
-fn reseed(bytes: [u8; 32]) -> io::Result<()> {
+pub(super) fn reseed(bytes: [u8; 32]) -> io::Result<()> {
     let random = File::options().write(true).open("/dev/urandom")?;
     let entropy = Entropy { bits: 8 * bytes.len() as i32, length: bytes.len() as i32, bytes };
     // SAFETY: the first call reads a header and `length` bytes after it; the second reads nothing.

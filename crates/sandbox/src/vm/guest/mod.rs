@@ -7,18 +7,21 @@ mod command;
 mod identity;
 mod ports;
 mod trees;
+mod warm_up;
 mod workload;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::link::{Link, Stream, locked};
 use super::protocol::{self, Preparation, Reply, Request};
-use crate::agent::Agent;
+use super::staged;
+use crate::agent::{Agent, Streams};
+use command::{Ends, Relay};
 use ports::HostPorts;
 use trees::Trees;
 use workload::Workload;
@@ -34,6 +37,8 @@ struct Guest {
     workload: Workload,
     trees: Trees,
     host_ports: HostPorts,
+    /// The first that was started.
+    main_command: OnceLock<Weak<Relay>>,
 }
 
 /// Never returns in a process that is a VM's PID 1.
@@ -53,27 +58,45 @@ pub fn run_if_guest() {
 fn run() -> io::Result<()> {
     let port = boot::bring_up()?;
     let (workload, agent) = Workload::start()?;
-    let (trees, host_ports) = Default::default();
-    let guest = Arc::new(Guest { agent: Mutex::new(agent), workload, trees, host_ports });
+    let (trees, host_ports, main_command) = Default::default();
+    let guest =
+        Arc::new(Guest { agent: Mutex::new(agent), workload, trees, host_ports, main_command });
     Link::new(port.try_clone()?).follow_host(io::BufReader::new(Port(port)), |streams| {
         let guest = Arc::clone(&guest);
         // A request that fails closes its streams, which tells the host.
-        let _ = std::thread::Builder::new().spawn(move || guest.serve(&streams));
+        let _ = std::thread::Builder::new().spawn(move || guest.serve(streams));
     })
 }
 
 impl Guest {
-    fn serve(&self, streams: &[Stream]) -> io::Result<()> {
-        let [stream, others @ ..] = streams else { return Ok(()) };
+    fn serve(self: &Arc<Self>, streams: Vec<Stream>) -> io::Result<()> {
+        let mut streams = streams.into_iter();
+        let Some(first) = streams.next() else { return Ok(()) };
+        let stream = &first;
         match protocol::receive(stream, ANY_LENGTH)? {
-            Request::Prepare(preparation) => reply(stream, self.prepare(*preparation, stream)),
+            Request::Stage(files) => reply(
+                stream,
+                staged::receive(&files, stream).and_then(|()| warm_up::before_snapshot()),
+            ),
+            Request::Prepare(preparation) => {
+                if preparation.is_first() {
+                    let guest = Arc::clone(self);
+                    std::thread::Builder::new()
+                        .spawn(move || warm_up::rehearse_start(&guest.agent))?;
+                }
+                reply(stream, self.prepare(*preparation, stream, ends(streams)))
+            }
             Request::Start(command) => {
-                let [stdin, keyboard] = others else { return Ok(()) };
+                let ends =
+                    ends([first].into_iter().chain(streams)).ok_or(io::ErrorKind::InvalidInput)?;
+                let streams = command.streams.clone();
                 let mut agent = locked(&self.agent);
                 agent.set_owner(command.user.map_or(0, |(uid, _)| uid));
-                let started = agent.start(command.clone());
+                let started = agent.start(command);
                 drop(agent);
-                command::relay(started, &command.streams, [stream, stdin, keyboard])
+                command::relay(started, streams, ends, |relay| {
+                    self.main_command.get_or_init(|| Arc::downgrade(relay));
+                })
             }
             Request::Connect(address) => ports::connect(address, stream),
             Request::SetClock(now) => reply(stream, identity::correct_clock(now)),
@@ -87,18 +110,28 @@ impl Guest {
         }
     }
 
-    fn prepare(&self, mut preparation: Preparation, stream: &Stream) -> io::Result<()> {
+    fn prepare(
+        &self,
+        preparation: Preparation,
+        stream: &Stream,
+        adopter: Option<Ends>,
+    ) -> io::Result<Option<Streams>> {
         identity::renew(&preparation).map_err(during("take on a new identity"))?;
-        let Preparation { furnishing, trees, .. } = &mut preparation;
-        for file in &mut furnishing.trust {
-            file.bytes = protocol::receive_bytes(stream, ANY_LENGTH)?;
-        }
+        let Preparation { furnishing, trees, .. } = &preparation;
+        staged::receive(&furnishing.trust, stream).map_err(during("write the trusted roots"))?;
         furnishing.apply().map_err(during("write the account and the settings"))?;
         self.trees.place(trees, (furnishing.account.uid, furnishing.account.gid), stream)?;
         self.host_ports.open(&preparation.host_ports).map_err(during("open a host port"))?;
         self.workload.limit(preparation.processes).map_err(during("limit the processes"))?;
-        self.workload.freeze(false)
+        let adopted = self.main_command.get().and_then(Weak::upgrade).zip(adopter);
+        let adopted =
+            adopted.map(|(relay, ends)| relay.adopt(ends).map(|()| relay.streams.clone()));
+        self.workload.freeze(false).and(adopted.transpose())
     }
+}
+
+fn ends(mut streams: impl Iterator<Item = Stream>) -> Option<Ends> {
+    Some(Ends { main: streams.next()?, stdin: streams.next()?, keyboard: streams.next()? })
 }
 
 fn reply<T: Serialize>(stream: &Stream, outcome: io::Result<T>) -> io::Result<()> {
