@@ -67,3 +67,20 @@ def _link_tree(source: Path, target: Path, account: Account) -> None:
     shutil.copytree(source, target, copy_function=os.link)
     for folder, _, _ in target.walk():
         os.chown(folder, account.uid, account.gid)
+
+
+def qemu_of(supervisor: int) -> Path:
+    """The folder under /proc of that supervisor's QEMU, which is a child of its jail's PID 1."""
+
+    def children(*words: str) -> list[str]:
+        return subprocess.check_output(["pgrep", *words], text=True).split()
+
+    [qemu] = children("-P", ",".join(children("-P", str(supervisor))), "qemu")
+    return Path("/proc", qemu)
+
+
+def is_alive(process: Path) -> bool:
+    try:
+        return "State:\tZ" not in (process / "status").read_text()
+    except OSError:
+        return False
