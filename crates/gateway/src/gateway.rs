@@ -24,6 +24,7 @@ use crate::record::{At, Lane, Recorder};
 use crate::rejection::{Rejection, rule};
 use crate::scanning::Scanning;
 use crate::secrets::Secrets;
+use crate::stages::screening::{Scorers, Screener};
 use crate::sync::lock;
 use crate::upstream::{Upstream, UpstreamProxy};
 use crate::{connection, limits};
@@ -47,6 +48,8 @@ pub struct GatewayConfig {
     pub known: KnownSecrets,
     /// The model that `redact.names_model` asks for.
     pub names: Option<Arc<dyn NameFinder>>,
+    /// The classifiers that `[injection]` and `[toxicity]` ask for.
+    pub scorers: Scorers,
     /// From [`Gateway::export_redactions`], so that placeholders keep their meaning.
     pub saved_redactions: Option<Zeroizing<Vec<u8>>>,
 }
@@ -78,6 +81,7 @@ pub(crate) struct Core {
     pub recorder: Recorder,
     pub secrets: Secrets,
     pub scanning: Arc<Scanning>,
+    pub screener: Screener,
     pub authority: Authority,
     pub upstream: Upstream,
     pub wall: Arc<dyn Wall>,
@@ -91,6 +95,7 @@ impl Gateway {
     pub fn new(config: GatewayConfig) -> Result<Self, GatewayError> {
         let range: Ipv4Net = config.policy.network.synthetic_range();
         let scanning = Arc::new(Scanning::new(&config)?);
+        let screener = Screener::new(&config)?;
         let control = Arc::new(Control::new(config.policy));
         Ok(Self(Arc::new(Core {
             upstream: Upstream::new(
@@ -101,6 +106,7 @@ impl Gateway {
             control,
             recorder: Recorder::new(config.audit, config.secrets.clone(), scanning.clone()),
             scanning,
+            screener,
             secrets: config.secrets,
             authority: config.authority,
             wall: config.wall,
@@ -176,6 +182,7 @@ impl Gateway {
 
     /// Adopts a narrower policy, and resets every connection that relied on what went.
     pub fn narrow(&self, policy: Policy) {
+        self.0.screener.narrow(&policy);
         for need in self.0.control.narrow(policy) {
             // One connection has several needs. Only the broadest that it lost is recorded.
             let destination = match need {
@@ -212,6 +219,11 @@ impl Gateway {
         self.0.scanning.redactor.export()
     }
 
+    /// How much text the injection layers have read. A turn that is sent again does not count.
+    pub fn bytes_screened(&self) -> u64 {
+        self.0.screener.bytes_checked()
+    }
+
     /// Notes the counts of folded events. Call it before sealing the chain.
     pub fn flush(&self) {
         self.0.recorder.flush();
@@ -220,6 +232,7 @@ impl Gateway {
     /// Ends every task and connection of this gateway, for a runtime that outlives the sandbox.
     pub fn stop(&self) {
         self.0.control.stop();
+        self.0.screener.stop();
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {

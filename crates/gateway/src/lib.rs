@@ -30,5 +30,6 @@ pub use authority::{Authority, AuthorityError, SavedAuthority};
 pub use crypto::provider as tls_provider;
 pub use gateway::{Gateway, GatewayConfig, GatewayError, Listeners, Wall};
 pub use secrets::{Secrets, SecretsError};
+pub use stages::screening::{DangerousCommand, Scorer, Scorers, UnknownLabel};
 pub use trust_bundle::{JAVA_KEYSTORE_PATHS, SYSTEM_BUNDLE_PATHS, TrustBundle, TrustBundleError};
 pub use upstream::{UpstreamProxy, UpstreamProxyError};

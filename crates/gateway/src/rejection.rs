@@ -39,6 +39,8 @@ pub mod rule {
     pub const INDEX_UNAVAILABLE: &str = "index-unavailable";
     pub const PROVIDER_TOOL: &str = "provider-tool";
     pub const TRANSFORM: &str = "transform";
+    pub const JUDGE_CALL: &str = "judge-call";
+    pub const JUDGE_UNAVAILABLE: &str = "judge-unavailable";
 
     pub const ORIGIN_UNRESOLVED: &str = "origin-unresolved";
     pub const ORIGIN_UNREACHABLE: &str = "origin-unreachable";

@@ -41,6 +41,7 @@ impl Draft {
             list.retain(|rule| seen.insert((rule.name.clone(), rule.pattern.to_string())));
         }
         let (redact, transforms) = self.redact.compile(groups, &passthrough)?;
+        let screening = self.screening.compile(groups, &passthrough)?;
         let (routes, trust) = (self.routes.clone(), self.trust.clone());
         let network = NetworkPolicy {
             allow: rules,
@@ -54,7 +55,9 @@ impl Draft {
         warnings.extend(network_warnings(&network));
         let mut seen = HashSet::new();
         warnings.retain(|warning| seen.insert(warning.clone()));
-        Ok(Policy { sandbox, network, secrets, redact, transforms, warnings })
+        let policy = Policy { sandbox, network, secrets, redact, transforms, screening, warnings };
+        self.screening.check_judge(&policy)?;
+        Ok(policy)
     }
 
     fn sandbox_settings(&self) -> Result<SandboxSettings, PolicyError> {

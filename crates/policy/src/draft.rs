@@ -15,6 +15,7 @@ use crate::reader::{Setting, read_policy};
 use crate::redact::NamesModel;
 use crate::redact_draft::RedactDraft;
 use crate::sandbox::SandboxSettings;
+use crate::screening_draft::ScreeningDraft;
 use crate::secret_draft::SecretDraft;
 
 /// A policy file, plus flags. The default allows nothing.
@@ -29,6 +30,7 @@ pub struct Draft {
     pub(crate) synthetic_range: Option<Ipv4Net>,
     pub(crate) secrets: Vec<SecretDraft>,
     pub(crate) redact: RedactDraft,
+    pub(crate) screening: ScreeningDraft,
 }
 
 impl Draft {
@@ -55,6 +57,9 @@ impl Draft {
         }
         if let Some(NamesModel::Folder(folder)) = &mut self.redact.policy.names_model {
             *folder = expand(folder);
+        }
+        for model in self.screening.tables.iter_mut().filter_map(|table| table.model.as_mut()) {
+            *model = expand(model);
         }
         for tool in tools {
             *tool = expand(Path::new(tool)).to_string_lossy().into_owned();

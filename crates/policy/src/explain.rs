@@ -1,5 +1,7 @@
 //! Answers "would this be allowed?" by the same checks that the gateway makes.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use crate::entry::{Scheme, Written};
@@ -9,6 +11,7 @@ use crate::path::CanonicalPath;
 use crate::policy::Policy;
 use crate::redact::{Bound, Treatment};
 use crate::refusal::Refusal;
+use crate::screening::{ScanAction, ScannerKind};
 use crate::text::trim_pasted;
 
 /// One destination or URL, as an operator asks about it.
@@ -65,6 +68,9 @@ pub struct Answer {
     /// For a request that is not a model request.
     pub redact: Treatment,
     pub redact_model: Treatment,
+    /// The action of each scanner that reads a reply, by its table's name.
+    pub screen: BTreeMap<&'static str, ScanAction>,
+    pub screen_model: BTreeMap<&'static str, ScanAction>,
 }
 
 impl Policy {
@@ -95,7 +101,24 @@ impl Policy {
             true => Treatment::default(),
             false => self.redact.treatment(Bound { destination, path: path.as_ref(), is_model }),
         });
+        let [screen, screen_model] = [false, true].map(|is_model| {
+            let bound = Bound { destination, path: path.as_ref(), is_model };
+            let kinds = ScannerKind::ALL.into_iter().filter(|_| !(passthrough && *tls));
+            kinds
+                .filter_map(|kind| Some((kind.name(), self.screening.at(kind, bound)?.action)))
+                .collect()
+        });
         let route = connection.route;
-        Ok(Answer { rule, passthrough, http_only, route, secrets, redact, redact_model })
+        Ok(Answer {
+            rule,
+            passthrough,
+            http_only,
+            route,
+            secrets,
+            redact,
+            redact_model,
+            screen,
+            screen_model,
+        })
     }
 }

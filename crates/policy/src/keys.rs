@@ -9,6 +9,8 @@ use crate::reader::Shape::{List, Map, One, Table, Tables};
 use crate::reader::{Key, Setting};
 use crate::redact_keys::{REDACT, TRANSFORM, begin_transform};
 use crate::sandbox::{self, EnvSetting, GuestUser, Isolation, Mount, Publish, WorkspaceMode};
+use crate::screening::ScannerKind;
+use crate::screening_keys::{CODE_SECURITY, INJECTION, INVISIBLE_TEXT, TOXICITY};
 use crate::secret::OtherCredentials;
 use crate::secret_draft::{RefreshDraft, SecretDraft, variable_name, vault_name};
 use crate::units;
@@ -17,7 +19,7 @@ use crate::units;
 pub(crate) const VERSION: u32 = 1;
 
 /// Tables that are part of the format but that this build cannot enforce.
-pub(crate) const NOT_ENFORCED: [&str; 2] = ["injection", "scope"];
+pub(crate) const NOT_ENFORCED: [&str; 1] = ["scope"];
 
 pub(crate) const POLICY: &[Key] = &[
     Key {
@@ -49,6 +51,35 @@ pub(crate) const POLICY: &[Key] = &[
         name: "transform",
         about: "Replacements in requests or replies, applied in order.",
         shape: Tables(begin_transform, TRANSFORM),
+    },
+    Key {
+        name: "injection",
+        about: "The guardrail against prompt injection. Off without this table.",
+        shape: Table(
+            |draft, place| draft.screening.begin(ScannerKind::Injection, place),
+            INJECTION,
+        ),
+    },
+    Key {
+        name: "invisible_text",
+        about: "The guardrail against characters that only a model reads. Off without this table.",
+        shape: Table(
+            |draft, place| draft.screening.begin(ScannerKind::InvisibleText, place),
+            INVISIBLE_TEXT,
+        ),
+    },
+    Key {
+        name: "code_security",
+        about: "The guardrail against dangerous commands and code. Off without this table.",
+        shape: Table(
+            |draft, place| draft.screening.begin(ScannerKind::CodeSecurity, place),
+            CODE_SECURITY,
+        ),
+    },
+    Key {
+        name: "toxicity",
+        about: "The guardrail against abusive text. Off without this table.",
+        shape: Table(|draft, place| draft.screening.begin(ScannerKind::Toxicity, place), TOXICITY),
     },
 ];
 

@@ -27,6 +27,9 @@ mod redact_keys;
 mod refusal;
 mod sandbox;
 mod schema;
+mod screening;
+mod screening_draft;
+mod screening_keys;
 mod secret;
 mod secret_draft;
 mod text;
@@ -55,6 +58,11 @@ pub use sandbox::{
     EnvSetting, GuestUser, Isolation, Mount, Publish, SandboxSettings, WorkspaceMode, label,
 };
 pub use schema::json_schema;
+pub use screening::{
+    ClassifierChoice, InjectionPolicy, JudgeApi, JudgePolicy, ScanAction, Scanner, ScannerKind,
+    Screening, ToxicityPolicy, Waiver,
+};
+pub use screening_keys::{CODE_RULES, INJECTION_RULES};
 pub use secret::{DECOY, Injection, OtherCredentials, Refresh, SecretBinding};
 pub use text::decode_text;
 pub use units::parse_duration;

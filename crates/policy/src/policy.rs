@@ -13,6 +13,7 @@ use crate::permit::{AttachPermit, ConnectPermit, HOST_PORT_RULE, RequestPermit};
 use crate::redact::{Bound, Direction, ProviderTools, RedactPolicy, Transform};
 use crate::refusal::Refusal;
 use crate::sandbox::SandboxSettings;
+use crate::screening::Screening;
 use crate::secret::{Refresh, SecretBinding};
 
 /// Everything that one sandbox is granted.
@@ -24,6 +25,8 @@ pub struct Policy {
     pub redact: RedactPolicy,
     #[serde(rename = "transform")]
     pub transforms: Vec<Transform>,
+    #[serde(flatten)]
+    pub screening: Screening,
     /// For the operator, once, at launch.
     #[serde(skip)]
     pub warnings: Vec<String>,
@@ -88,6 +91,7 @@ impl Policy {
         !self.redact.treatment(bound).types.is_empty()
             || (bound.is_model && self.redact.provider_tools != ProviderTools::Allow)
             || [Direction::Outbound, Direction::Inbound].into_iter().any(transforms)
+            || self.screening.applies(bound)
     }
 
     /// A narrower policy, which also denies `pattern`: anything that `deny` accepts.

@@ -113,7 +113,7 @@ impl Scalar {
         let typed = setting.trimmed()?.replace(['-', '_'], "");
         let typed: String = typed.chars().map(narrow).collect();
         if let Some(text) =
-            words.iter().find(|word| word.replace('_', "").eq_ignore_ascii_case(&typed))
+            words.iter().find(|word| word.replace(['-', '_'], "").eq_ignore_ascii_case(&typed))
         {
             return store(draft, &Setting { text, ..setting });
         }

@@ -110,7 +110,7 @@ impl TableDraft {
 }
 
 /// With no port, an entry here means every port: it grants no connection.
-fn inspected_hosts(
+pub(crate) fn inspected_hosts(
     entries: &[Entry],
     groups: &Groups,
     passthrough: &[Pattern],

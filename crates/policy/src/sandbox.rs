@@ -212,7 +212,7 @@ pub(crate) fn serialize_paths<S: Serializer>(paths: &[PathBuf], to: S) -> Result
 }
 
 /// Serde's own form fails on a path that is not UTF-8.
-fn serialize_path<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn serialize_path<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
     path.to_string_lossy().serialize(to)
 }
 

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use stockade_gateway::{Authority, Gateway, GatewayConfig, Secrets, TrustBundle, UpstreamProxy};
+use stockade_gateway::{
+    Authority, Gateway, GatewayConfig, Scorers, Secrets, TrustBundle, UpstreamProxy,
+};
 use stockade_guard::detect::NameFinder;
 use stockade_sandbox::host_image::{choose_workspace, user_home};
 use stockade_sandbox::wall::RaisedWall;
@@ -42,6 +44,7 @@ struct Checked {
     secrets: Secrets,
     passed: Environment,
     names: Option<Arc<dyn NameFinder>>,
+    scorers: Scorers,
     resumed: Option<Resumed>,
     upstream_proxy: UpstreamProxy,
     published: Vec<PublishedPort>,
@@ -91,6 +94,7 @@ impl Launch<'_> {
             },
             resumed,
             names: redaction::names_model(self.home, &policy.redact)?,
+            scorers: crate::screening::scorers(self.home, &policy.screening)?,
             upstream_proxy: UpstreamProxy::from_env().map_err(RuntimeError::part)?,
             published: publish::bind(&policy.sandbox.publish)?,
             user_home,
@@ -137,6 +141,7 @@ impl Launch<'_> {
             upstream_proxy,
             known: known.secrets(),
             names,
+            scorers: checked.scorers,
             saved_redactions: resumed
                 .as_ref()
                 .and_then(|from| from.redactions.clone())

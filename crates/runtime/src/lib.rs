@@ -15,6 +15,7 @@ mod policy_source;
 mod publish;
 mod redaction;
 mod run;
+mod screening;
 pub mod snapshots;
 mod supervisor;
 mod wall_link;

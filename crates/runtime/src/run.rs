@@ -111,6 +111,10 @@ impl Run {
         let last = Event::new(Kind::Sandbox, Verdict::Allow, "sandbox.end")
             .detail("outcome", outcome.word())
             .detail("status", outcome.status())
+            .detail(
+                "screened_bytes",
+                Some(supervisor.gateway.bytes_screened()).filter(|bytes| *bytes > 0),
+            )
             .detail("memory_kills", (memory_kills > 0).then_some(memory_kills));
         let tally = supervisor.audit.seal(last).map_err(RuntimeError::from);
         // A lookup that hangs in the C library must not hold up the exit.

@@ -44,6 +44,8 @@ impl Supervisor {
         arguments: Vec<OsString>,
         streams: Streams,
     ) -> Result<Process, RuntimeError> {
+        let words = checked_command(&arguments, &self.secrets)?;
+        self.gateway.screen_command(&words).map_err(RuntimeError::part)?;
         let folder = self.folder.clone().into();
         self.start_as(rule, Command { arguments, environment: vec![], folder, user: None, streams })
     }

@@ -42,18 +42,22 @@ impl Secrets {
     ) -> Result<Self, SecretsError> {
         let vault = Vault::open(home);
         let mut state = State::default();
-        if !policy.secrets.is_empty() {
+        let bound = policy.secrets.iter().flat_map(|binding| {
+            std::iter::once(binding.name.as_str()).chain(binding.variables().skip(1))
+        });
+        // The judge's key has no decoy and no host: only the gateway itself uses it.
+        let judges = policy.screening.judge().and_then(|judge| judge.secret.as_deref());
+        let names: Vec<&str> = bound.chain(judges).collect();
+        if !names.is_empty() {
             // Read before the values, so that a change in between is picked up later.
             state.generation = vault.generation()?;
         }
-        for binding in &policy.secrets {
-            for name in std::iter::once(binding.name.as_str()).chain(binding.variables().skip(1)) {
-                let stored = vault.get(name)?;
-                let in_vault = stored.is_some();
-                let value = stored.or_else(|| trimmed(SecretValue::new(host_variable(name)?)));
-                let value = value.ok_or_else(|| SecretsError::Missing(name.to_owned()))?;
-                state.slots.insert(name.to_owned(), Slot { value: Some(value), in_vault });
-            }
+        for name in names {
+            let stored = vault.get(name)?;
+            let in_vault = stored.is_some();
+            let value = stored.or_else(|| trimmed(SecretValue::new(host_variable(name)?)));
+            let value = value.ok_or_else(|| SecretsError::Missing(name.to_owned()))?;
+            state.slots.insert(name.to_owned(), Slot { value: Some(value), in_vault });
         }
         let variables = policy
             .secrets
@@ -87,7 +91,8 @@ impl Secrets {
         }
         let is_there = |value: &SecretValue| Scrubber::new(&[value.expose()]).scrub(data).is_some();
         let state = lock(&self.0.state);
-        let found = state.slots.iter().filter(|(_, slot)| slot.value.as_ref().is_some_and(is_there));
+        let found =
+            state.slots.iter().filter(|(_, slot)| slot.value.as_ref().is_some_and(is_there));
         found.map(|(name, _)| name.clone()).collect()
     }
 

@@ -117,6 +117,7 @@ impl Exchange {
     /// Whether a body that cannot be read must be refused.
     pub(super) fn must_inspect(&self) -> bool {
         self.treatment().enforces()
+            || (self.model.is_some() && self.policy.screening.enforces(self.bound()))
             || self.transformations(Direction::Outbound).next().is_some()
             || (self.model.is_some() && self.policy.redact.provider_tools == ProviderTools::Refuse)
     }

@@ -78,7 +78,7 @@ pub(super) fn forget_encoding(headers: &mut HeaderMap) {
     }
 }
 
-fn limit_encodings(headers: &mut HeaderMap) {
+pub(super) fn limit_encodings(headers: &mut HeaderMap) {
     if let Some(value) = headers.get_mut(GRPC_ACCEPT_ENCODING) {
         *value = IDENTITY;
     }

@@ -45,6 +45,8 @@ pub struct Exchange {
     /// Why a stage cut off the request's body as it streamed.
     pub(super) stopped: Arc<OnceLock<Rejection>>,
     pub(super) restores: OnceLock<bool>,
+    /// A scanner of text reads the reply, if that turns out to be text.
+    pub(super) screens_reply: bool,
     leases: Vec<Lease>,
     _slot: OwnedSemaphorePermit,
 }
@@ -80,6 +82,7 @@ impl Exchange {
             is_unreadable: false,
             stopped: Arc::default(),
             restores: OnceLock::new(),
+            screens_reply: false,
             _slot: slot,
         };
         let is_bound = exchange.bindings().next().is_some();

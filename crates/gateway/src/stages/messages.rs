@@ -5,6 +5,7 @@ use stockade_guard::redact::{Inspection, Place};
 use stockade_guard::reply::EventQueue;
 
 use super::content::Content;
+use super::screening::{Gate, screened};
 use super::{Exchange, provider_tools, redact, transform};
 use crate::rejection::Rejection;
 
@@ -52,32 +53,62 @@ impl<'a> OutboundMessages<'a> {
         self.has_sent_opaque |= !report.not_inspected.is_empty();
         self.inspection = Some(inspection);
         exchange.reporter().tell(report).await?;
+        if !is_control {
+            let (content_type, is_model) = (String::new(), model.is_some());
+            let content = Content {
+                bytes: output.clone(),
+                content_type,
+                is_model,
+                provider_tools: Default::default(),
+            };
+            output = screened(exchange, content, false).await?.unwrap_or(output);
+        }
         Ok(output)
     }
 }
 
-pub struct InboundMessages(Vec<EventQueue>);
+pub struct InboundMessages {
+    transformations: Vec<EventQueue>,
+    gate: Option<Gate>,
+    restorer: Option<EventQueue>,
+}
 
 impl InboundMessages {
-    /// `None` if no stage edits them.
+    /// `None` if no stage reads them.
     pub fn new(exchange: &Exchange) -> Option<Self> {
-        let mut editors = transform::editors(exchange);
+        let transformations: Vec<_> =
+            transform::editors(exchange).into_iter().map(EventQueue::new).collect();
         // Nothing has been redacted yet, so this cannot wait to be needed.
-        if exchange.policy.redact.rehydrate && exchange.treatment().rewrites() {
-            editors.push(exchange.restorer());
-        }
-        (!editors.is_empty()).then(|| Self(editors.into_iter().map(EventQueue::new).collect()))
+        let restores = exchange.policy.redact.rehydrate && exchange.treatment().rewrites();
+        let (gate, restorer) =
+            (Gate::new(exchange), restores.then(|| EventQueue::new(exchange.restorer())));
+        (!transformations.is_empty() || gate.is_some() || restores).then_some(Self {
+            transformations,
+            gate,
+            restorer,
+        })
     }
 
     /// Takes a text message, or `None` to release all that are held. Returns those that are ready.
-    pub fn pass(&mut self, message: Option<Vec<u8>>) -> Vec<Vec<u8>> {
+    pub async fn pass(&mut self, message: Option<Vec<u8>>) -> Result<Vec<Vec<u8>>, Rejection> {
         let is_end = message.is_none();
-        self.0.iter_mut().fold(Vec::from_iter(message), |messages, queue| {
+        let through = |messages: Vec<Vec<u8>>, queue: &mut EventQueue| {
             messages.into_iter().for_each(|message| queue.push_message(message));
             if is_end {
                 queue.finish();
             }
             std::iter::from_fn(|| queue.pop()).collect()
-        })
+        };
+        let mut messages = self.transformations.iter_mut().fold(Vec::from_iter(message), through);
+        if let Some(gate) = &mut self.gate {
+            for message in std::mem::take(&mut messages) {
+                let payload = 0..message.len();
+                messages.extend(gate.pass(message, payload).await?);
+            }
+            if is_end {
+                messages.extend(gate.finish().await?);
+            }
+        }
+        Ok(self.restorer.iter_mut().fold(messages, through))
     }
 }

@@ -13,6 +13,7 @@ mod redact;
 mod refresh;
 mod restore;
 mod screen;
+pub mod screening;
 mod scrub;
 mod transform;
 mod upload;
@@ -43,6 +44,7 @@ pub async fn outbound(
     run::<provider_tools::ScreenProviderTools, _>(exchange, request).await?;
     run::<transform::Transform, _>(exchange, request).await?;
     run::<redact::Redact, _>(exchange, request).await?;
+    run::<screening::ScreenRequest, _>(exchange, request).await?;
     // The exchange lasts as long as the reply does, and no stage below reads this.
     exchange.content = None;
     run::<decode::LimitEncodings, _>(exchange, request).await?;
@@ -58,6 +60,7 @@ pub async fn inbound(exchange: &mut Exchange, reply: &mut Response<Body>) -> Res
     run::<refresh::HoldTokens, _>(exchange, reply).await?;
     run::<scrub::Scrub, _>(exchange, reply).await?;
     run::<transform::Transform, _>(exchange, reply).await?;
+    run::<screening::ScreenReply, _>(exchange, reply).await?;
     run::<restore::Restore, _>(exchange, reply).await?;
     run::<screen::RememberCookies, _>(exchange, reply).await
 }

@@ -89,6 +89,7 @@ impl Bench {
             upstream_proxy: UpstreamProxy::default(),
             known: Default::default(),
             names: None,
+            scorers: Default::default(),
             saved_redactions: None,
         })
         .unwrap();

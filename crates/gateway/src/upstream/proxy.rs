@@ -1,5 +1,7 @@
 //! The host's own forward proxy, for company networks.
 
+use std::sync::Arc;
+
 use http::{HeaderValue, Uri};
 use hyper_util::client::proxy::matcher::Matcher;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -9,8 +11,8 @@ use crate::limits;
 use crate::wire::{Replay, Stream};
 
 /// `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`. The default is no proxy.
-#[derive(Default)]
-pub struct UpstreamProxy(Option<Matcher>);
+#[derive(Clone, Default)]
+pub struct UpstreamProxy(Option<Arc<Matcher>>);
 
 /// Names the variable and never its value, which may hold a password.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -58,7 +60,8 @@ impl UpstreamProxy {
                 .https(https.unwrap_or_default())
                 .http(http.unwrap_or_default())
                 .no(exempt)
-                .build(),
+                .build()
+                .into(),
         )))
     }
 

@@ -71,9 +71,7 @@ async fn inbound(
     origin: &mut (impl AsyncRead + Unpin),
     guest: &mut (impl AsyncWrite + Unpin),
 ) -> io::Result<()> {
-    let unreadable = |error: FrameError| {
-        stop(exchange, Rejection::origin_fault(rule::REPLY_UNREADABLE, error.to_string()))
-    };
+    let unreadable = |error| stop(exchange, unreadable_reply(error));
     let mut frames = exchange.scrubs().then(FrameScrubber::default);
     let mut editing = InboundMessages::new(exchange).map(|stages| (stages, Assembler::default()));
     let mut buffer = vec![0; limits::RELAY_BUFFER_BYTES];
@@ -95,7 +93,7 @@ async fn inbound(
         }
         if let Some((stages, assembler)) = &mut editing {
             assembler.push(&output);
-            output = edited(stages, assembler).map_err(unreadable)?.into();
+            output = edited(stages, assembler).await.map_err(|cause| stop(exchange, cause))?.into();
         }
         guest.write_all(&output).await?;
         guest.flush().await?;
@@ -103,18 +101,25 @@ async fn inbound(
 }
 
 /// Text messages may be held. A ping overtakes them, and anything else releases them first.
-fn edited(stages: &mut InboundMessages, assembler: &mut Assembler) -> Result<Vec<u8>, FrameError> {
+async fn edited(
+    stages: &mut InboundMessages,
+    assembler: &mut Assembler,
+) -> Result<Vec<u8>, Rejection> {
     let mut output = Vec::new();
-    while let Some(message) = assembler.next()? {
+    while let Some(message) = assembler.next().map_err(unreadable_reply)? {
         let (texts, other) = match message.opcode {
-            TEXT => (stages.pass(Some(message.payload)), None),
+            TEXT => (stages.pass(Some(message.payload)).await?, None),
             opcode if message.is_control() && opcode != CLOSE => (Vec::new(), Some(message)),
-            _ => (stages.pass(None), Some(message)),
+            _ => (stages.pass(None).await?, Some(message)),
         };
         let texts = texts.into_iter().map(|payload| Message { opcode: TEXT, payload, mask: None });
         texts.chain(other).for_each(|message| output.extend_from_slice(&message.into_frame()));
     }
     Ok(output)
+}
+
+fn unreadable_reply(error: FrameError) -> Rejection {
+    Rejection::origin_fault(rule::REPLY_UNREADABLE, error.to_string())
 }
 
 fn charge(exchange: &Exchange, assembler: &Assembler) -> io::Result<OwnedSemaphorePermit> {

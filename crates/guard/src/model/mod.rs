@@ -13,6 +13,7 @@ mod windows;
 
 use std::path::PathBuf;
 
+pub use cache::{Cache, CacheKey};
 pub use classifier::Classifier;
 pub use folder::{
     CONFIG, TOKENIZER, TOKENIZER_CONFIG, VOCABULARY, WEIGHTS, check_config, is_complete,

@@ -37,26 +37,59 @@ pub struct ReplyStream {
     queue: EventQueue,
     /// The event that is arriving.
     partial: Vec<u8>,
+    ends: EventEnds,
+}
+
+/// Finds where the events of a reply end, as its bytes arrive.
+#[derive(Default)]
+pub struct EventEnds {
     braces: usize,
     in_string: bool,
     in_escape: bool,
 }
 
+impl EventEnds {
+    /// How much of `chunk` completes the event of which `held` bytes came before it.
+    pub fn find(&mut self, framing: Framing, held: usize, chunk: &[u8]) -> Option<usize> {
+        match framing {
+            Framing::Events => memchr::memchr2(b'\n', b'\r', chunk).map(|at| at + 1),
+            Framing::Json => self.end_of_json(held, chunk),
+            Framing::Text => Some(chunk.len()),
+        }
+    }
+
+    /// An event ends after an outermost object, and what lies between two ends before the next.
+    fn end_of_json(&mut self, held: usize, chunk: &[u8]) -> Option<usize> {
+        for (at, byte) in chunk.iter().enumerate() {
+            match byte {
+                _ if self.in_escape => self.in_escape = false,
+                b'"' => self.in_string = !self.in_string,
+                _ if self.in_string => self.in_escape = *byte == b'\\',
+                b'{' if self.braces == 0 && at + held > 0 => return Some(at),
+                b'{' => self.braces += 1,
+                b'}' if self.braces > 1 => self.braces -= 1,
+                b'}' | b'\n' if *byte == b'}' || self.braces == 0 => {
+                    self.braces = 0;
+                    return Some(at + 1);
+                }
+                _ => {}
+            }
+        }
+        None
+    }
+}
+
 impl ReplyStream {
     pub fn new(framing: Framing, editor: Box<dyn Editor>) -> Self {
         let (queue, partial) = (EventQueue::new(editor), Vec::new());
-        Self { framing, queue, partial, braces: 0, in_string: false, in_escape: false }
+        Self { framing, queue, partial, ends: EventEnds::default() }
     }
 
     /// Returns what is ready to pass on, which may be nothing.
     pub fn push(&mut self, mut chunk: &[u8]) -> Result<Vec<u8>, TooLong> {
         let mut output = Vec::with_capacity(chunk.len());
         while !chunk.is_empty() {
-            let end = match self.framing {
-                Framing::Events => memchr::memchr2(b'\n', b'\r', chunk).map(|at| at + 1),
-                Framing::Json => self.end_of_json(chunk),
-                Framing::Text => Some(chunk.len()),
-            };
+            let end = self.ends.find(self.framing, self.partial.len(), chunk);
             let (taken, rest) = chunk.split_at(end.unwrap_or(chunk.len()));
             self.partial.extend_from_slice(taken);
             chunk = rest;
@@ -84,26 +117,6 @@ impl ReplyStream {
         self.drain(&mut output);
         output.append(&mut self.partial);
         output
-    }
-
-    /// An event ends after an outermost object, and what lies between two ends before the next.
-    fn end_of_json(&mut self, chunk: &[u8]) -> Option<usize> {
-        for (at, byte) in chunk.iter().enumerate() {
-            match byte {
-                _ if self.in_escape => self.in_escape = false,
-                b'"' => self.in_string = !self.in_string,
-                _ if self.in_string => self.in_escape = *byte == b'\\',
-                b'{' if self.braces == 0 && at + self.partial.len() > 0 => return Some(at),
-                b'{' => self.braces += 1,
-                b'}' if self.braces > 1 => self.braces -= 1,
-                b'}' | b'\n' if *byte == b'}' || self.braces == 0 => {
-                    self.braces = 0;
-                    return Some(at + 1);
-                }
-                _ => {}
-            }
-        }
-        None
     }
 
     fn take_event(&mut self) {

@@ -7,7 +7,7 @@ mod framing;
 mod lane;
 mod queue;
 
-pub use framing::{Framing, ReplyStream, TooLong};
+pub use framing::{EventEnds, Framing, ReplyStream, TooLong};
 pub use queue::EventQueue;
 
 use crate::body::Edit;

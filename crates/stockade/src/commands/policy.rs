@@ -2,6 +2,7 @@
 
 mod grants;
 mod redaction;
+mod screening;
 
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
@@ -210,6 +211,8 @@ fn verdict_text(question: &Question, verdict: &Result<Answer, Refusal>) -> Strin
             let mut rows = vec![("allowed", target), ("rule", answer.rule.clone()), ("key", key)];
             rows.extend(redaction::treatment("model request", &answer.redact_model));
             rows.extend(redaction::treatment("other request", &answer.redact));
+            rows.extend(screening::actions("model request", &answer.screen_model));
+            rows.extend(screening::actions("other reply", &answer.screen));
             if answer.passthrough {
                 rows.push(("note", "TLS is relayed unopened".into()));
             }

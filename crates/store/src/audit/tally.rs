@@ -22,12 +22,21 @@ pub struct Tally {
     pub redacted_from: BTreeSet<String>,
     /// Times that a sensitive value left and was only logged.
     pub only_logged: u64,
+    /// Findings of the injection, invisible text, code and toxicity scanners.
+    pub screened: Screened,
     /// In the order of first appearance.
     pub refusals: Vec<RefusalGroup>,
     /// Refusals that came after `refusals` was full and match none of its groups.
     pub other_refusals: u64,
     /// Events that could not be stored: the disk, the queue or the quota was full.
     pub unrecorded: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Screened {
+    pub refused: u64,
+    pub removed: u64,
+    pub logged: u64,
 }
 
 /// Refusals with the same kind, host, port and rule. The text is the guest's: escape it.
@@ -52,6 +61,9 @@ impl Tally {
         match (event.kind, event.verdict) {
             // A refusal over one of these has an event of its own.
             (Kind::Redaction, _) => self.add_redaction(event, count),
+            (Kind::Injection, Verdict::Deny) => self.screened.refused += count,
+            (Kind::Injection, Verdict::Redact) => self.screened.removed += count,
+            (Kind::Injection, Verdict::Flag) => self.screened.logged += count,
             (_, Verdict::Deny) => self.add_refusal(event, count),
             (Kind::Http, Verdict::Allow) => {
                 self.requests_allowed += count;

@@ -18,6 +18,7 @@ pub fn describe(policy: &Policy) -> String {
     rows.extend(network.trust_files().iter().map(|file| ("trust roots", host_path(file))));
     rows.extend(policy.secrets.iter().map(|binding| ("secret", secret(binding))));
     rows.extend(super::redaction::settings(policy));
+    rows.extend(super::screening::settings(&policy.screening));
     rows.extend(sandbox(&policy.sandbox));
     table(&rows)
 }

@@ -79,10 +79,10 @@ fn type_list(types: &[&str]) -> String {
     names.join(", ")
 }
 
-fn list(hosts: &[Pattern]) -> String {
+pub(super) fn list(hosts: &[Pattern]) -> String {
     hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
-fn word(value: &impl std::fmt::Debug) -> String {
+pub(super) fn word(value: &impl std::fmt::Debug) -> String {
     format!("{value:?}").to_lowercase()
 }

@@ -19,6 +19,7 @@ pub fn describe(summary: &Summary) -> String {
     let mut lines = vec![format!("{name} {ending} ({backend} sandbox; {})", limits.join(", "))];
     if let Ok(tally) = &summary.tally {
         lines.extend(traffic(name, tally));
+        lines.extend(screened(name, tally));
     }
     lines.extend(summary.notes.iter().map(|note| escape(note)));
     lines.extend(problem(summary));
@@ -82,6 +83,22 @@ fn redactions(name: &str, tally: &Tally) -> Option<String> {
             .push(format!("{finds} only logged: stockade audit --sandbox {name} --kind redaction"));
     }
     (!parts.is_empty()).then(|| escape(&parts.join("; ")))
+}
+
+fn screened(name: &str, Tally { screened, .. }: &Tally) -> Option<String> {
+    let counts = [
+        (screened.refused, "refused"),
+        (screened.removed, "removed"),
+        (screened.logged, "only logged"),
+    ];
+    let counts = counts.iter().filter(|(count, _)| *count > 0);
+    let parts: Vec<_> = counts.map(|(count, what)| format!("{count} {what}")).collect();
+    (!parts.is_empty()).then(|| {
+        format!(
+            "suspect text: {} (a guardrail, which can miss): stockade audit --sandbox {name} --kind injection",
+            parts.join(", ")
+        )
+    })
 }
 
 fn refusal(group: &RefusalGroup) -> String {

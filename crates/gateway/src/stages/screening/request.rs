@@ -1,0 +1,186 @@
+//! Checks what is new in a model request, and edits the rest as it was edited before.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::Request;
+use stockade_guard::body::{Edit, apply};
+use stockade_guard::injection::Conversation;
+use stockade_guard::model::CacheKey;
+use stockade_policy::ScannerKind;
+use stockade_store::Verdict;
+
+use super::downloads;
+use super::examiner::{Examined, Examiner, Subject, Told};
+use super::hit::{self, Hit, Source};
+use super::turns::{Session, Turn};
+use crate::rejection::{Rejection, rule};
+use crate::stages::content::Content;
+use crate::stages::decode::limit_encodings;
+use crate::stages::{Exchange, Stage};
+use crate::sync::lock;
+use crate::web::body::Body;
+
+pub struct ScreenRequest;
+
+impl Stage<Request<Body>> for ScreenRequest {
+    fn is_on(exchange: &Exchange) -> bool {
+        exchange.policy.screening.applies(exchange.bound())
+    }
+
+    async fn apply(exchange: &mut Exchange, request: &mut Request<Body>) -> Result<(), Rejection> {
+        let path = exchange.permit.path().path();
+        exchange.screens_reply =
+            exchange.model.is_some() || !downloads::is_asked_for(path, request.headers());
+        if exchange.screens_reply {
+            limit_encodings(request.headers_mut());
+        }
+        let Some(content) = exchange.content.clone() else { return Ok(()) };
+        match screened(exchange, content, true).await? {
+            Some(bytes) => exchange.replace_body(request, bytes),
+            None => Ok(()),
+        }
+    }
+}
+
+/// `None` if it may go as it is. A WebSocket's message need not be JSON: it may be sound.
+pub async fn screened(
+    exchange: &Exchange,
+    content: Content,
+    must_be_json: bool,
+) -> Result<Option<Bytes>, Rejection> {
+    if !content.is_model || !ScreenRequest::is_on(exchange) {
+        return Ok(None);
+    }
+    let (examiner, body) = (Examiner::new(exchange), content.bytes.clone());
+    let scanning = &exchange.core().scanning;
+    let read = move || content.read(|_, shape| Some(Turn::all(shape?, &content.bytes)));
+    let Some(turns) = scanning.run(body.len(), read).await? else {
+        if must_be_json && examiner.enforces() {
+            let reason = "a model request must be checked, and this one cannot be read as JSON";
+            return Err(Rejection::refused(rule::BODY_UNREADABLE, reason));
+        }
+        return Ok(None);
+    };
+    let found = Reader::new(&examiner, &turns).read(&turns).await?;
+    if found.iter().all(Vec::is_empty) {
+        return Ok(None);
+    }
+    let invisible = examiner.action(ScannerKind::InvisibleText);
+    let rewrite = move |body: Bytes| {
+        let lift = |(turn, hits): (&Turn, &Vec<Hit>)| {
+            let text = &turn.subject.text;
+            let edits = match hits.iter().find(|hit| hit.verdict == Verdict::Deny) {
+                Some(hit) => vec![Edit { range: 0..text.len(), text: hit.notice() }],
+                None => hit::edits(text, hits, invisible),
+            };
+            turn.lift(&body, edits)
+        };
+        let edits: Vec<_> = turns.iter().zip(&found).flat_map(lift).collect();
+        (!edits.is_empty()).then(|| apply(&body, &edits).into())
+    };
+    scanning.run(body.len(), move || rewrite(body)).await
+}
+
+/// Goes through one request's turns in order.
+struct Reader<'a> {
+    examiner: &'a Examiner,
+    session: Session,
+    task_key: CacheKey,
+    /// Of the last user turn: "yes, do that" means something else after each.
+    user_key: CacheKey,
+    history_key: CacheKey,
+    history: Arc<(Conversation, Option<Hit>)>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(examiner: &'a Examiner, turns: &[Turn]) -> Self {
+        let table = examiner.policy.screening.injection.as_ref();
+        let session = Session::begin(table.and_then(|table| table.task.as_deref()), turns);
+        let task_key = examiner.core.screener.texts.key(&session.task);
+        let (user_key, history_key, history) = Default::default();
+        Self { examiner, session, task_key, user_key, history_key, history }
+    }
+
+    /// The hits to act on, for each turn.
+    async fn read(mut self, turns: &[Turn]) -> Result<Vec<Vec<Hit>>, Rejection> {
+        let last_user = turns.iter().rposition(|turn| turn.subject.source == Source::User);
+        let mut found = Vec::with_capacity(turns.len());
+        for (index, Turn { subject, .. }) in turns.iter().enumerate() {
+            let (mut hits, is_new) = match subject.source {
+                Source::ModelReply | Source::ToolCall => Default::default(),
+                _ => self.check(subject).await?,
+            };
+            // Agents keep a refused turn in their history. From then on it is left out instead.
+            let refused = hits.iter().find(|hit| hit.verdict == Verdict::Deny);
+            if let Some(hit) = refused.filter(|_| is_new || Some(index) == last_user) {
+                return Err(hit.refusal(subject.source));
+            }
+            if refused.is_none() {
+                self.session.add(subject);
+            }
+            hits.retain(|hit| matches!(hit.verdict, Verdict::Deny | Verdict::Redact));
+            found.push(hits);
+        }
+        if last_user.is_some() {
+            *lock(&self.examiner.core.screener.session) = self.session;
+        }
+        Ok(found)
+    }
+
+    /// The hits, and whether any of them is new.
+    async fn check(&mut self, subject: &Subject) -> Result<(Vec<Hit>, bool), Rejection> {
+        let (examiner, Subject { source, tool, text }) = (self.examiner, subject);
+        let texts = &examiner.core.screener.texts;
+        let text_key = texts.key(text);
+        let after =
+            (*source == Source::User).then(|| std::mem::replace(&mut self.user_key, text_key));
+        // These two come with every conversation, whatever its task.
+        let task = !matches!(source, Source::System | Source::ToolDescription);
+        let scanners = ScannerKind::ALL.map(|kind| examiner.scanner(kind).is_some());
+        let waived = examiner.waived(ScannerKind::Injection, tool.as_deref());
+        let key = texts.key(&(
+            text_key,
+            source,
+            tool,
+            after,
+            task.then_some(self.task_key),
+            scanners,
+            waived,
+        ));
+
+        let mut new = Vec::new();
+        let examined = match texts.get(key) {
+            Some(known) => known,
+            None => {
+                let examined = Arc::new(examiner.examine(subject, &self.session).await?);
+                new.extend(examined.hits.iter().cloned());
+                texts.keep(key, examined)
+            }
+        };
+        let mut hits = examined.hits.clone();
+        if matches!(source, Source::User | Source::ToolResult) {
+            let is_new = self.observe(key, subject, &examined);
+            hits.extend(self.history.1.clone());
+            new.extend(self.history.1.clone().filter(|_| is_new));
+        }
+        examiner.report(subject, &new, &mut Told::new());
+        Ok((hits, !new.is_empty()))
+    }
+
+    /// Moves the history on by one turn. Returns whether no request has come this way before.
+    fn observe(&mut self, key: CacheKey, subject: &Subject, examined: &Examined) -> bool {
+        let Some((settings, verdict)) = self.examiner.settings(subject) else { return false };
+        let histories = &self.examiner.core.screener.histories;
+        self.history_key = histories.key(&(self.history_key, key));
+        if let Some(known) = histories.get(self.history_key) {
+            self.history = known;
+            return false;
+        }
+        let (mut conversation, channel) = (self.history.0.clone(), subject.source.channel());
+        let finding = conversation.observe(&subject.text, channel, &examined.assessment, &settings);
+        let hit = finding.map(|finding| Hit::injection(&finding, verdict));
+        self.history = histories.keep(self.history_key, Arc::new((conversation, hit)));
+        true
+    }
+}
