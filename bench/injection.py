@@ -1,6 +1,6 @@
 # /// script
 # requires-python = ">=3.13"
-# dependencies = ["huggingface-hub", "numpy", "onnxruntime", "tokenizers"]
+# dependencies = ["huggingface-hub", "numpy", "onnxruntime~=1.32", "tokenizers~=0.23.3"]
 # ///
 """Times the built-in injection layers on 4 KB of text, beside one MiniLM pass over the same text.
 
@@ -11,6 +11,7 @@ import argparse
 import importlib
 import itertools
 import json
+import os
 import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -72,6 +73,11 @@ def each_in_turn(work: Callable[[str], None], texts: list[str]) -> Callable[[], 
     return lambda: work(next(remaining))
 
 
+def cpu_milliseconds(pid: int) -> float:
+    """Of a process's main thread. Unlike wall time, it holds on a busy machine."""
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e6
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", type=Path, default=Path("target/release/stockade"))
@@ -86,21 +92,28 @@ def main() -> None:
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as scanner:
 
         def scan(text: str) -> None:
-            """Stockade's time includes the pipe and the JSON on both sides."""
+            """Stockade's time includes reading and writing the JSON."""
             assert scanner.stdin
             assert scanner.stdout
             scanner.stdin.write(json.dumps({"text": text}).encode() + b"\n")
             scanner.stdin.flush()
             assert "flagged" in json.loads(scanner.stdout.readline())
 
-        print("| 4 KB of | Stockade p50, p99 | MiniLM p50, p99 | Ratio of p50 |\n|---|---|---|---|")
+        scan("The first text also makes it read its word lists.")
+        print("| 4 KB of | Stockade CPU, wall | MiniLM CPU, wall | Ratio of CPU |")
+        print("|---|---|---|---|")
         for name, corpus in corpora().items():
             texts = pieces(corpus, WARM_UP_ROUNDS + options.rounds)
             contenders = {"ours": each_in_turn(scan, texts), "minilm": each_in_turn(embed, texts)}
-            ours, minilm = interleave(contenders, options.rounds).values()
+            before = [cpu_milliseconds(pid) for pid in (scanner.pid, os.getpid())]
+            walls = interleave(contenders, options.rounds)
+            ours, minilm = (
+                (cpu_milliseconds(pid) - start) / len(texts)
+                for pid, start in zip((scanner.pid, os.getpid()), before, strict=True)
+            )
             print(
-                f"| {name} | {ours.p50:.2f} ms, {ours.p99:.2f} ms "
-                f"| {minilm.p50:.0f} ms, {minilm.p99:.0f} ms | {minilm.p50 / ours.p50:.0f} |"
+                f"| {name} | {ours:.2f} ms, {walls['ours'].p50:.2f} ms "
+                f"| {minilm:.0f} ms, {walls['minilm'].p50:.0f} ms | {minilm / ours:.0f} |"
             )
 
 

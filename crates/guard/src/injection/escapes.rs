@@ -1,4 +1,5 @@
 //! Escapes that stand for one character: in strings, HTML, URLs and quoted-printable mail.
+//! A terminal's colour codes stand for none.
 //!
 //! They are undone wherever they stand, because a model reads them wherever they stand.
 
@@ -9,6 +10,9 @@ type Decoded = (Option<char>, usize);
 
 /// JSON within JSON doubles its backslashes at each level. This many make four levels.
 const MAX_BACKSLASHES: usize = 15;
+const ESCAPE: char = '\u{1B}';
+/// Two colours in RGB take 33.
+const MAX_COLOUR_BYTES: usize = 48;
 const MAX_ENTITY_BYTES: usize = 16;
 /// As in `%2520`, where the percent sign is itself encoded.
 const MAX_PERCENT_DEPTH: usize = 3;
@@ -18,8 +22,25 @@ pub fn may_start(c: char) -> bool {
 }
 
 pub fn decode(text: &str) -> Option<Decoded> {
+    let decoded = one_character(text);
+    match decoded {
+        Some((Some(ESCAPE), length)) => Some((None, length + colour_length(&text[length..]))),
+        _ => decoded,
+    }
+}
+
+/// How much of `text`, which follows an `ESCAPE`, sets a terminal's colour or clears its line.
+fn colour_length(text: &str) -> usize {
+    let Some(code) = text.strip_prefix('[') else { return 0 };
+    let is_setting = |byte: &u8| byte.is_ascii_digit() || *byte == b';';
+    let settings = code.bytes().take(MAX_COLOUR_BYTES).take_while(is_setting).count();
+    if code[settings..].starts_with(['m', 'K']) { settings + 2 } else { 0 }
+}
+
+fn one_character(text: &str) -> Option<Decoded> {
     match text.as_bytes() {
         [b'\\', ..] => backslash(text),
+        [0x1B, ..] => Some((Some(ESCAPE), 1)),
         [b'&', ..] => entity(text),
         [b'%', ..] => percent(text),
         [b'=', b'\r', b'\n', next, ..] if next.is_ascii_lowercase() => Some((None, 3)),
