@@ -1,7 +1,7 @@
 //! The one inference engine. It runs BERT and DeBERTa models from a folder, on the processor.
 //!
 //! A folder holds `config.json`, `model.safetensors`, and `tokenizer.json` or `vocab.txt`.
-//! Every call blocks, for about a millisecond a token with a model of BERT's base size.
+//! Every call blocks, for some milliseconds a token with a model of BERT's base size.
 
 mod cache;
 mod classifier;
