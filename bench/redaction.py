@@ -77,7 +77,7 @@ class Sandbox:
         assert self.process.stdin
         assert self.process.stdout
         url = f"http://model.test{MODEL_PATH if file.endswith('.json') else '/upload'}"
-        command = f"curl -sS -X POST -H Expect: -T {file} {url} | sed -n 1p"
+        command = f'echo "$(curl -sS -X POST -H Expect: -T {file} {url} | sed -n 1p)"'
         print(command, file=self.process.stdin, flush=True)
         event: str = self.process.stdout.readline()
         assert event.startswith("data: "), event

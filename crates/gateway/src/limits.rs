@@ -15,6 +15,8 @@ pub const RESERVED_ADDRESSES: u32 = 16;
 pub const DNS_TTL_SECONDS: u32 = 60;
 /// Far above any honest query, which is one name and a few options.
 pub const DNS_QUERY_BYTES: usize = 4 * KIB;
+/// How long a lookup waits for the index of known secrets. Resolvers give up after 5 s, on two queries.
+pub const DNS_INDEX_WAIT: Duration = Duration::from_millis(1500);
 pub const DNS_CONNECTIONS: usize = 64;
 pub const DNS_IDLE: Duration = Duration::from_secs(10);
 

@@ -25,6 +25,10 @@ use crate::rejection::{Rejection, rule};
 use crate::scanning::screen_name;
 use crate::sync::lock;
 
+const WITHHELD: &str = "the name is left out: it could not yet be checked for secrets";
+
+type Index = Result<Arc<Matcher>, Rejection>;
+
 pub async fn serve_udp(core: Arc<Core>, socket: UdpSocket) {
     let mut packet = vec![0; limits::DNS_QUERY_BYTES];
     loop {
@@ -62,14 +66,18 @@ async fn answer_one(core: &Core, stream: &mut TcpStream) -> Option<()> {
     stream.write_all(&[&length.to_be_bytes(), &reply[..]].concat()).await.ok()
 }
 
-/// Even a refused name is recorded, so the guest's secrets must be known first.
+/// A lookup sends nothing out, and a connection waits for the index in any case. So when the index
+/// is slow the guest gets its answer before its resolver gives up, and the name is checked later.
 async fn reply(core: &Core, packet: &[u8]) -> Option<Vec<u8>> {
-    let known = core.scanning.known().await;
+    let known = timeout(limits::DNS_INDEX_WAIT, core.scanning.known()).await.ok();
     message::reply(packet, |question| answer(core, known.clone(), question))
 }
 
-fn answer(core: &Core, known: Result<Arc<Matcher>, Rejection>, question: &Question) -> Answer {
-    let (answer, event) = match known.and_then(|known| judge(core, known, question)) {
+fn answer(core: &Core, known: Option<Index>, question: &Question) -> Answer {
+    let is_listed = |name| core.control.policy().network.lists(&name);
+    let may_be_logged = known.is_some() || HostName::parse(&question.name).is_ok_and(is_listed);
+    let verdict = known.transpose().and_then(|known| judge(core, known, question));
+    let (answer, event) = match verdict {
         Err(rejection) => (Answer::NoSuchName, rejection.event(Kind::Dns)),
         Ok((name, grant)) => {
             let allowed = Event::new(Kind::Dns, Verdict::Allow, grant.rule());
@@ -85,17 +93,23 @@ fn answer(core: &Core, known: Result<Arc<Matcher>, Rejection>, question: &Questi
         RecordType::AAAA => Lane::Aaaa,
         _ => Lane::OtherRecord,
     };
-    core.recorder.note_folded(event.host(question.name.to_ascii_lowercase()), lane);
+    let event = match may_be_logged {
+        true => event.host(question.name.to_ascii_lowercase()),
+        false => Event::new(event.kind, event.verdict, event.rule).detail("reason", WITHHELD),
+    };
+    core.recorder.note_folded(event, lane);
     answer
 }
 
 fn judge(
     core: &Core,
-    known: Arc<Matcher>,
+    known: Option<Arc<Matcher>>,
     question: &Question,
 ) -> Result<(HostName, NameGrant), Rejection> {
     let name = HostName::parse(&question.name)?;
-    screen_name(core, known, &Destination { host: Host::Name(name.clone()), port: 443 })?;
+    if let Some(known) = known {
+        screen_name(core, known, &Destination { host: Host::Name(name.clone()), port: 443 })?;
+    }
     let grant = core.control.policy().network.resolve(&name).map_err(|mut refusal| {
         // Allowing a reverse lookup would not give it an answer.
         refusal.remedy.take_if(|_| question.record_type == RecordType::PTR);

@@ -126,7 +126,8 @@ impl Exchange {
 /// A signature that the gateway makes comes after every edit. One that the guest made would break.
 pub(super) fn check_unsigned(fields: &HeaderMap) -> Result<(), Rejection> {
     let login = headers::text(fields, &AUTHORIZATION);
-    let is_own = login.starts_with("AWS4-") && Credential::read(login.as_bytes()) == Credential::Other;
+    let is_own =
+        login.starts_with("AWS4-") && Credential::read(login.as_bytes()) == Credential::Other;
     // Such a body states its lengths and its checksum inside itself.
     if is_own || headers::lists(fields, &CONTENT_ENCODING, "aws-chunked") {
         let reason = "policy rewrites this request, which would break its signature";
