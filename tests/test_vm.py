@@ -116,10 +116,11 @@ def test_a_terminal_has_a_size_keys_and_job_control(vm):
     terminal.expect("40 120")
     terminal.send("\x1a")
     terminal.expect("Stopped")
+    terminal.expect("guest> ")
 
     terminal.send("fg; exit 5\r")
     terminal.expect("read line")
-    terminal.send("\r")
+    terminal.send("\n")
 
     assert terminal.wait() == 5
     assert terminal.modes() == terminal.initial_modes
