@@ -1,5 +1,7 @@
 //! The inference engine, on tiny models whose scores PyTorch has recorded. See `models/make.py`.
 
+#![cfg(test)]
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};

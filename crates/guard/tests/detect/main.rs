@@ -1,5 +1,7 @@
 //! The detector, through its public interface. In a case, «guillemets» mark what must be found.
 
+#![cfg(test)]
+
 mod hostile;
 mod keys;
 mod passwords;
