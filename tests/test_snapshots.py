@@ -97,11 +97,11 @@ def test_the_policy_and_the_ca_are_kept_and_no_key_is(stockade, internet, backen
     restore(stockade, "curl -sS https://other.test/").failed()
     assert other.connections == 0
     folder = stockade.state / "snapshots/saved"
-    stockade.host("grep", "-rqaF", key, folder).failed()
+    stockade.host("grep", "-rqzF", key, folder).failed()
     stockade.host("grep", "-qaE", "PRIVATE KEY|api.test", folder / "sealed").failed()
     # The control: the same search finds what the sandbox did hold.
     if backend != "image":
-        stockade.host("grep", "-rqaF", "BEGIN CERTIFICATE", folder).ok()
+        stockade.host("grep", "-rqzF", "BEGIN CERTIFICATE", folder).ok()
 
 
 @only_as("user")
