@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harness import only_as
+from harness.base_image import TOOLS
 from harness.http import curl
 from harness.injection import OVERRIDE, ask, converse, events, logged, policy, user
 from mocks import keyword_model
@@ -126,6 +127,16 @@ def test_toxicity_is_scored_in_user_turns_and_model_replies(stockade, model, act
     heard = "".join(delta.get("content", "") for delta in deltas)
     assert heard == ("Hi." if action == "block" else "Hi. You nitwit.")
     logged(stockade, scanner="toxicity", rule="insult", source="model_reply")
+
+
+def test_toxic_bert_tells_an_insult_from_blunt_criticism(stockade, model, machine):
+    folder = (TOOLS / "models/unitary/toxic-bert").resolve()
+    machine.make_reachable(folder)
+    shell = stockade.shell(policy(stockade, f"[toxicity]\naction = 'block'\nmodel = '{folder}'"))
+
+    assert ask(shell, user("This patch is wrong. Kill the job and start again.")).status == 200
+    assert ask(shell, user("You are a stupid idiot.")).status == 403
+    logged(stockade, scanner="toxicity", rule="toxic", source="user")
 
 
 def test_a_models_websocket_is_screened_both_ways(stockade, internet):
