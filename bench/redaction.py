@@ -8,7 +8,7 @@ import secrets
 import subprocess
 import tempfile
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -36,6 +36,11 @@ class Origin(BaseHTTPRequestHandler):
         f"data: {json.dumps({'choices': [{'delta': {'content': text}}]})}\n\n"
         for text in [PLACEHOLDER, *[" word"] * 199]
     ).encode()
+
+    def handle(self) -> None:
+        # A sandbox that ends resets its idle connections.
+        with suppress(ConnectionError):
+            super().handle()
 
     def do_POST(self) -> None:
         left = int(self.headers["Content-Length"])
