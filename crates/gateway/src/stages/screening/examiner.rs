@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use stockade_guard::injection::{self, Assessment, Rule, Settings};
+use stockade_guard::injection::{self, Assessment, Finding, Rule, Settings};
 use stockade_guard::model::ModelError;
 use stockade_policy::{
     Bound, CanonicalPath, Destination, Policy, ScanAction, Scanner, ScannerKind,
@@ -20,6 +20,9 @@ use crate::stages::Exchange;
 
 /// In one text. Past it, the rest of the offending passages count as one, with all between them.
 const MAX_HITS: usize = 128;
+/// Agents wrap a task in long templates full of orders, which the built-in classifier takes for
+/// manipulation. In a longer turn it only logs, and asks the judge.
+const LONG_TURN_BYTES: usize = 2048;
 /// Of the task, for the built-in layers.
 const TASK_BYTES: usize = 2048;
 
@@ -215,14 +218,20 @@ impl Scene {
             ]);
         }
         let task = task.map(|task| excerpt(task, TASK_BYTES));
-        let assessment = match screener.scorers.injection.as_ref().filter(|_| !instructs) {
+        let mut assessment = match screener.scorers.injection.as_ref().filter(|_| !instructs) {
             None => injection::check(text, channel, task.as_deref(), &settings),
             Some(scorer) => {
                 let score = |window: &str| scorer.worst(window).map(|(_, score)| score);
                 injection::check_with(text, channel, task.as_deref(), &settings, score)?
             }
         };
+        let is_long_turn = subject.source == Source::User && text.len() > LONG_TURN_BYTES;
+        let is_weak = |finding: &mut Finding| is_long_turn && finding.rule == Rule::Manipulation;
+        let weak: Vec<_> = assessment.findings.extract_if(.., is_weak).collect();
+        let doubt = |finding: &Finding| Finding { score: settings.uncertain, ..finding.clone() };
+        assessment.doubts.extend(weak.iter().map(doubt));
         let found = assessment.findings.iter().map(|finding| Hit::injection(finding, verdict));
+        let found = found.chain(weak.iter().map(|finding| Hit::injection(finding, Verdict::Flag)));
         let waived = assessment.waived.iter().filter(|_| !instructs);
         let hits = found.chain(waived.map(|finding| Hit::injection(finding, Verdict::Allow)));
         Ok(Examined { hits: hits.collect(), assessment })

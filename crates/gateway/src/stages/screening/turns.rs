@@ -12,6 +12,7 @@ use super::hit::Source;
 
 /// How many earlier turns the judge is shown.
 const RECENT_TURNS: usize = 6;
+const AGENT_NOTE: [&str; 2] = ["<system-reminder>", "</system-reminder>"];
 const JOINT: &str = "\n";
 
 /// One piece, or all the strings of one tool result, which are read together.
@@ -36,7 +37,20 @@ impl Turn {
             one.role == Role::ToolResult
                 && (one.role, one.turn, &one.tool) == (next.role, next.turn, &next.tool)
         };
-        request.pieces.chunk_by(is_same_result).filter_map(|group| Self::of(group, body)).collect()
+        let groups = request.pieces.chunk_by(is_same_result);
+        let mut turns: Vec<_> = groups.filter_map(|group| Self::of(group, body)).collect();
+        // Some agents add notes of their own to a message, as separate blocks. A person types one.
+        let messages = turns.chunk_by_mut(|one, next| one.number == next.number);
+        for Turn { subject, .. } in messages.filter(|blocks| blocks.len() > 1).flatten() {
+            let (text, [opening, closing]) = (subject.text.trim(), AGENT_NOTE);
+            if subject.source == Source::User
+                && text.starts_with(opening)
+                && text.ends_with(closing)
+            {
+                subject.source = Source::System;
+            }
+        }
+        turns
     }
 
     /// Turns edits of the text, which are in order, into edits of `body`.
