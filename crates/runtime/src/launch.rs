@@ -63,14 +63,20 @@ impl Launch<'_> {
         // The kernel makes the namespaces while the log is opened and the CA is made.
         let starting = backend::begin(self.home, settings)?;
         allow_many_descriptors();
+        let sources = Sources {
+            workspace: &checked.workspace,
+            variables: &checked.passed,
+            private_paths: self.home.private_paths(),
+        };
+        let known = KnownIndex::start(&self.policy.policy, sources, &checked.secrets);
         let record = NewSandbox {
             name: settings.name.clone(),
             backend: starting.name().into(),
             workspace: Some(checked.workspace.clone()),
-            command,
+            command: known.command_mask().apply(command),
         };
         let audit = Chain::begin(self.home, record)?;
-        self.bring_up(checked, starting, &audit).inspect_err(|error| {
+        self.bring_up(checked, starting, known, &audit).inspect_err(|error| {
             let event = Event::new(Kind::Sandbox, Verdict::Flag, "sandbox.failed");
             // The launch error is the one to report.
             let _ = audit.seal(event.detail("reason", error.to_string()));
@@ -106,15 +112,10 @@ impl Launch<'_> {
         self,
         checked: Checked,
         starting: Box<dyn Starting>,
+        known: KnownIndex,
         audit: &Chain,
     ) -> Result<Run, RuntimeError> {
         let backend_name = starting.name();
-        let sources = Sources {
-            workspace: &checked.workspace,
-            variables: &checked.passed,
-            private_paths: self.home.private_paths(),
-        };
-        let known = KnownIndex::start(&self.policy.policy, sources, &checked.secrets);
         let authority = match &checked.resumed {
             Some(resumed) => Authority::restore(&resumed.authority),
             None => Authority::generate(audit.name()),
@@ -170,6 +171,7 @@ impl Launch<'_> {
             folder: if in_workspace { self.current_folder.into() } else { workspace },
             state: Mutex::new(State { policy, paused: false }),
             ended_by: OnceLock::new(),
+            command_mask: known.command_mask(),
             audit: audit.clone(),
             backend,
             backend_name,

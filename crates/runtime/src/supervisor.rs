@@ -12,6 +12,7 @@ use stockade_store::{Chain, Event, Kind, Verdict};
 
 use crate::backend::Backend;
 use crate::environment::{self, Environment};
+use crate::known::CommandMask;
 use crate::snapshots::{Origin, Snapshots};
 use crate::{Outcome, RuntimeError, policy_source};
 
@@ -21,6 +22,7 @@ pub(crate) struct Supervisor {
     pub gateway: Gateway,
     pub audit: Chain,
     pub secrets: Secrets,
+    pub command_mask: CommandMask,
     pub groups: Groups,
     pub environment: Environment,
     /// Where commands start.
@@ -59,7 +61,7 @@ impl Supervisor {
                 format!("Run `stockade resume {name}` first."),
             ));
         }
-        let shown = checked_command(&command.arguments, &self.secrets)?;
+        let shown = self.command_mask.apply(checked_command(&command.arguments, &self.secrets)?);
         for (name, value) in &command.environment {
             let place = format!("the variable {}", name.display());
             environment::refuse_brokered(&place, value, &self.secrets)?;
@@ -142,7 +144,7 @@ impl Supervisor {
     }
 }
 
-/// The command as text for the log, once it is known to hold no brokered value.
+/// The command as text, once it is known to hold no brokered value.
 pub(crate) fn checked_command(
     arguments: &[OsString],
     secrets: &Secrets,

@@ -3,6 +3,7 @@
 //! One thread walks the shared folders while the sandbox starts, and then sleeps on inotify. The
 //! gateway waits for it to catch up before anything leaves.
 
+mod commands;
 mod intake;
 mod root;
 mod tree;
@@ -13,6 +14,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub(crate) use commands::CommandMask;
 use intake::Intake;
 pub(crate) use root::Place;
 use stockade_gateway::Secrets;
@@ -70,6 +72,10 @@ impl KnownIndex {
     pub fn secrets(&self) -> KnownSecrets {
         let known = &self.intake.known;
         self.worker.as_ref().map_or_else(|| known.clone(), |worker| known.filled_by(worker.clone()))
+    }
+
+    pub fn command_mask(&self) -> CommandMask {
+        CommandMask { known: self.intake.known.clone(), worker: self.worker.clone() }
     }
 
     /// An agent may read `.env` and delete it at once, so the top of each folder is indexed before
