@@ -205,6 +205,33 @@ fn only_the_private_lines_of_an_rsa_key_count_alone() {
 }
 
 #[test]
+fn the_lines_of_a_short_key_count_alone_where_they_hold_its_private_number() {
+    let filler = |length: usize| STANDARD.decode(key_lines(3).concat()).unwrap()[..length].to_vec();
+    let string = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+    let openssh = |public: &[u8], private: &[u8]| {
+        let section = [&[7; 8], public, &string(private), &string(b"me@laptop")].concat();
+        let head = [string(b"none"), string(b"none"), string(b""), vec![0, 0, 0, 1]].concat();
+        [b"openssh-key-v1\0", &head[..], &string(public), &string(&section)].concat()
+    };
+    let ed25519 = [string(b"ssh-ed25519"), string(&[9; 32])].concat();
+    let ecdsa = [string(b"ecdsa-sha2-nistp256"), string(b"nistp256"), string(&[9; 65])].concat();
+    let cases: [(Vec<u8>, usize, &[usize]); 4] = [
+        ([&b"\x30\x77\x02\x01\x01\x04\x20"[..], &filler(114)].concat(), 64, &[0]),
+        ([&[0x30; 29][..], b"\x30\x6b\x02\x01\x01\x04\x20", &filler(102)].concat(), 64, &[0, 1]),
+        (openssh(&ed25519, &filler(64)), 70, &[3]),
+        (openssh(&ecdsa, &filler(32)), 70, &[5]),
+    ];
+    for (key, width, private) in cases {
+        let body = STANDARD.encode(key);
+        let lines = body.as_bytes().chunks(width).map(|line| String::from_utf8_lossy(line).into());
+        let lines: Vec<String> = lines.collect();
+        let found = values("server.key", &pem("PRIVATE KEY", &lines));
+        let alone: Vec<_> = (0..lines.len()).filter(|at| found.contains(&lines[*at])).collect();
+        assert_eq!(alone, private);
+    }
+}
+
+#[test]
 fn the_name_or_the_format_gives_the_type() {
     let kinds = |name: &str, value: &str| -> Vec<_> {
         secrets_in_variable(name, value.as_bytes()).into_iter().map(|secret| secret.kind).collect()

@@ -80,9 +80,10 @@ impl InboundMessages {
             transform::editors(exchange).into_iter().map(EventQueue::new).collect();
         // Nothing has been redacted yet, so this cannot wait to be needed.
         let restores = exchange.policy.redact.rehydrate && exchange.treatment().rewrites();
-        let (gate, restorer) =
-            (Gate::new(exchange), restores.then(|| EventQueue::new(exchange.restorer())));
-        (!transformations.is_empty() || gate.is_some() || restores).then_some(Self {
+        let editor = restores.then(|| exchange.restorer());
+        let editor = editor.or_else(|| exchange.checks_reasoning().then(|| exchange.listener()));
+        let (gate, restorer) = (Gate::new(exchange), editor.map(EventQueue::new));
+        (!transformations.is_empty() || gate.is_some() || restorer.is_some()).then_some(Self {
             transformations,
             gate,
             restorer,

@@ -17,6 +17,7 @@ pub mod screening;
 mod scrub;
 mod transform;
 mod upload;
+mod watch;
 
 pub use exchange::Exchange;
 use http::{Request, Response};
@@ -62,6 +63,7 @@ pub async fn inbound(exchange: &mut Exchange, reply: &mut Response<Body>) -> Res
     run::<transform::Transform, _>(exchange, reply).await?;
     run::<screening::ScreenReply, _>(exchange, reply).await?;
     run::<restore::Restore, _>(exchange, reply).await?;
+    run::<watch::WatchReasoning, _>(exchange, reply).await?;
     run::<screen::RememberCookies, _>(exchange, reply).await
 }
 

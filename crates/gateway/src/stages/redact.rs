@@ -76,6 +76,14 @@ pub(super) struct Reporter {
 }
 
 impl Reporter {
+    /// For findings that nothing waits on.
+    pub fn note(&self, report: &Report) {
+        for Event { kind, verdict, rule, detail, .. } in scanning::events(report) {
+            let event = Event { kind, verdict, rule, detail, ..self.request.clone() };
+            self.connection.core.recorder.note(event);
+        }
+    }
+
     /// Resolves once they are stored. It is an error if one of them blocks the request.
     pub async fn tell(&self, report: Report) -> Result<(), Rejection> {
         let Connection { core, destination, .. } = &*self.connection;

@@ -58,12 +58,23 @@ impl Pump for Upload {
     }
 }
 
+/// Patterns are sought in batches, and what left of the last one is still to be logged.
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if let Some(scan) = &mut self.scan {
+            scan.abandon(self.stopped.get().is_none());
+            self.reporter.note(&scan.inspection.report());
+        }
+    }
+}
+
 impl Upload {
     async fn inspect(&mut self, data: Bytes) -> Result<Bytes, Rejection> {
         let scanning = &self.reporter.connection.core.scanning;
         let lost = || Rejection::unavailable(rule::INTERNAL, "the scan of the body was lost");
+        let known = scanning.known().await?;
         let mut scan = self.scan.take().ok_or_else(lost)?;
-        scan.inspection.update(scanning.known().await?);
+        scan.inspection.update(known);
         if let Some(trailers) = &self.trailers {
             inspect_fields(trailers, false, &mut scan.inspection);
         }
@@ -71,8 +82,9 @@ impl Upload {
         let effort = if scan.is_compressed() || is_last { usize::MAX } else { data.len() };
         let (cleared, mut scan) =
             scanning.run(effort, move || (scan.push(data, is_last), scan)).await?;
-        self.reporter.tell(scan.inspection.report()).await?;
+        let report = scan.inspection.report();
         self.scan = Some(scan);
+        self.reporter.tell(report).await?;
         cleared.map_err(|error| match error {
             UploadError::Decode(_) => unreadable(&error),
             UploadError::Expands => {

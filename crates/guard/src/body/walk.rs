@@ -117,9 +117,16 @@ impl Walker<'_> {
         for item in value.items() {
             self.value(item, field, edits);
         }
+        let mut label = None;
         for (key, member) in value.members() {
             self.value(key, None, edits);
-            self.value(member, key.text().as_deref(), edits);
+            let key = key.text();
+            // In `{"name": "DB_PASSWORD", "value": "..."}` it is the name that says what the value is.
+            let named = match key.as_deref() {
+                Some("value") => label.get_or_insert_with(|| value.text_at("name")).as_deref(),
+                _ => None,
+            };
+            self.value(member, named.or(key.as_deref()), edits);
         }
         let (range, raw) = (value.range(), value.raw());
         let is_long_number =

@@ -23,6 +23,7 @@ pub use custom::{Exception, Pattern, PatternError};
 pub use keys::{Provider, key_formats};
 pub use kinds::{DataType, UnknownType};
 pub use span::Span;
+pub(crate) use span::join_overlaps;
 
 /// The longest find of a built-in rule, with the text around it that the rule reads. A stream that
 /// holds back this much misses nothing at a seam, except that a table's rows need its header.

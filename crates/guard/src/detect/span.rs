@@ -34,7 +34,7 @@ impl Span {
 }
 
 /// Sorts, and joins overlapping spans under the stronger one's type, so that no part of either is lost.
-pub(super) fn join_overlaps(spans: &mut Vec<Span>) {
+pub(crate) fn join_overlaps(spans: &mut Vec<Span>) {
     spans.sort_by_key(|span| span.start);
     spans.dedup_by(|next, kept| {
         if next.start >= kept.end {

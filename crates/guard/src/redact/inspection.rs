@@ -6,8 +6,9 @@ use stockade_policy::RedactAction::{self, Allow, Block, Log, Redact};
 use stockade_policy::{Destination, Treatment};
 
 use super::findings::{Find, Findings, Place, Report};
+use super::recall::could_be_identifier;
 use super::{Redactor, policy_name};
-use crate::detect::{DataType, Detector, Provider, Settings};
+use crate::detect::{DataType, Detector, Provider, Settings, Span};
 use crate::known::{Match, Matcher, Source};
 
 pub struct Inspection {
@@ -123,8 +124,16 @@ impl Inspection {
         self.add(Find { action, place, kind, known: Some(found), value });
     }
 
+    /// Pattern matches, and values that were replaced before, in what is not rewritten.
+    pub(super) fn spans(&self, bytes: &[u8]) -> Vec<Span> {
+        let mut spans = self.quick.find_bytes(bytes, None);
+        let recall = self.redactor.map().recall();
+        recall.add_to(&mut spans, bytes, |value| !could_be_identifier(value));
+        spans
+    }
+
     fn fixed_patterns(&mut self, place: Place, bytes: &[u8], known: &[Match]) {
-        for span in self.quick.find_bytes(bytes, None) {
+        for span in self.spans(bytes) {
             let action = match (self.action_for_pattern(&span.kind), place) {
                 _ if overlapping(known, &span.range()).is_some() => continue,
                 (_, Place::Credential) if self.is_own(span.provider) => continue,

@@ -2,6 +2,7 @@
 
 mod findings;
 mod inspection;
+mod key_lines;
 mod map;
 mod placeholder;
 mod recall;
@@ -9,6 +10,7 @@ mod restore;
 mod rewrite;
 mod upload;
 mod value;
+mod watch;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -19,6 +21,7 @@ pub use map::{ImportError, MAX_MAP_BYTES, MAX_MAP_VALUES};
 pub use rewrite::{MAX_REPLACEMENTS, TooManyFinds};
 use stockade_policy::{CUSTOM_TYPE, Destination, RedactPolicy};
 pub use upload::{UploadError, UploadScan};
+pub use watch::ReplyWatch;
 use zeroize::Zeroizing;
 
 use crate::body::{Edit, Escaping, apply};
@@ -90,9 +93,17 @@ impl Redactor {
         Box::new(restore::Restorer { redactor, destination, is_withheld })
     }
 
+    /// Edits nothing. Like a restorer, it notes what reasoning came from `destination`.
+    pub fn listener(self: &Arc<Self>, destination: &Destination) -> Box<dyn Editor> {
+        Box::new(watch::Listener { redactor: self.clone(), destination: destination.to_string() })
+    }
+
     /// Makes a URL, or text that quotes one, safe for the log. `None` if it is already.
     pub fn mask_patterns(&self, text: &str, masks: impl Fn(&DataType) -> bool) -> Option<String> {
-        let spans = self.quick.find_bytes(&Escaping::Form.decode(text.as_bytes()), None);
+        let decoded = Escaping::Form.decode(text.as_bytes());
+        let mut spans = self.quick.find_bytes(&decoded, None);
+        let recall = self.map().recall();
+        recall.add_to(&mut spans, &decoded, |_| true);
         let spans = spans.iter().filter(|span| masks(&span.kind));
         let edits = spans.map(|span| Edit { range: span.range(), text: span.kind.label() });
         let mut edits = Escaping::Form.lift(text.as_bytes(), edits.collect());

@@ -6,7 +6,8 @@ use std::sync::OnceLock;
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
 use super::value::Value;
-use crate::detect::DataType;
+use crate::detect::examples::looks_random;
+use crate::detect::{DataType, Span, join_overlaps};
 
 /// A value is looked for without its context only if it is unlikely to be an ordinary word.
 const MIN_RECALLED_BYTES: usize = 6;
@@ -45,10 +46,30 @@ impl Recall {
             is_whole.then(|| (found.range(), kind))
         })
     }
+
+    /// Joins the values in `bytes` that are `wanted` to what a detector found there.
+    pub fn add_to(&self, spans: &mut Vec<Span>, bytes: &[u8], wanted: impl Fn(&str) -> bool) {
+        let mut base = 0;
+        for chunk in bytes.utf8_chunks() {
+            let text = chunk.valid();
+            for (range, kind) in self.find(text).filter(|(at, _)| wanted(&text[at.clone()])) {
+                spans.push(Span::new(base + range.start..base + range.end, kind.clone(), "recall"));
+            }
+            base += text.len() + chunk.invalid().len();
+        }
+        join_overlaps(spans);
+    }
+}
+
+/// Whether an API could have it as the name of a key, a tool or a model.
+pub(super) fn could_be_identifier(value: &str) -> bool {
+    value.starts_with(char::is_alphabetic)
+        && value.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c))
+        && !looks_random(value.as_bytes())
 }
 
 pub(super) fn is_distinctive(value: &str, kind: &DataType) -> bool {
-    let is_word = value.chars().all(char::is_alphabetic);
+    let is_word = value.chars().all(|c| c.is_alphabetic() || c == '_' || c == '-');
     value.len()
         >= match kind {
             DataType::PersonName if value.starts_with(|c: char| !c.is_lowercase()) => {

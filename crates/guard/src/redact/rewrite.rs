@@ -3,19 +3,33 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use stockade_policy::RedactAction::{self, Allow, Redact};
+use stockade_policy::RedactAction::{self, Allow, Log, Redact};
 
 use super::findings::{Find, Place};
 use super::inspection::{Inspection, overlapping};
-use super::placeholder;
-use super::recall::Recall;
+use super::recall::{Recall, could_be_identifier};
+use super::{key_lines, placeholder};
 use crate::body::{Document, Edit, Text, Visitor};
 use crate::detect::DataType;
-use crate::known::Match;
+use crate::detect::examples::is_words;
+use crate::known::{Form, Match};
 use crate::shapes::{ModelRequest, Role};
 
 /// In one body. Each costs about a hundred bytes until the body is rebuilt.
 pub const MAX_REPLACEMENTS: usize = 50_000;
+
+/// Outside the content of a model request, these hold names that the API and the client steer by.
+const IDENTIFIER_FIELDS: [&str; 9] = [
+    "name",
+    "tool_name",
+    "server_name",
+    "server_label",
+    "allowed_tools",
+    "type",
+    "model",
+    "required",
+    "enum",
+];
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("it holds more than {MAX_REPLACEMENTS} values to redact")]
@@ -34,35 +48,39 @@ impl Inspection {
             self.redactor.map().reserve(&String::from_utf8_lossy(&bytes[literal]));
         }
         let recall = self.redactor.map().recall();
-        let mut edits = self.pass(place, document, shape, recall.clone())?;
+        let (mut edits, mut spared) = self.pass(place, document, shape, recall.clone())?;
         // A value that one text gave away may stand bare in an earlier one.
         let learned = self.redactor.map().recall();
         if !Arc::ptr_eq(&recall, &learned) {
             drop(edits);
-            edits = self.pass(place, document, shape, learned)?;
+            (edits, spared) = self.pass(place, document, shape, learned)?;
         }
         // What is left lies in binary data, in signed text, or across the seams between texts.
         for found in self.known.find(bytes) {
             let next = edits.get(edits.partition_point(|edit| edit.range.end <= found.range.start));
             let is_replaced = next.is_some_and(|edit| edit.range.start < found.range.end);
-            if !is_replaced && !self.came_from_provider(&found, bytes, shape) {
+            let string = spared.get(spared.partition_point(|at| at.end <= found.range.start));
+            let is_spared = string.is_some_and(|at| at.contains(&found.range.start));
+            if !is_replaced && !is_spared && !self.came_from_provider(&found, bytes, shape) {
                 self.irreplaceable(place, &found);
             }
         }
         Ok(edits)
     }
 
+    /// Returns the edits, and the identifiers in which a known secret was left.
     fn pass(
         &mut self,
         place: Place,
         document: &Document,
         shape: Option<&ModelRequest>,
         recall: Arc<Recall>,
-    ) -> Result<Vec<Edit>, TooManyFinds> {
-        let room = Some(MAX_REPLACEMENTS);
-        let mut pass = Pass { inspection: self, place, shape, recall, role: None, room };
+    ) -> Result<(Vec<Edit>, Vec<Range<usize>>), TooManyFinds> {
+        let (room, string, spared) = (Some(MAX_REPLACEMENTS), 0..0, Vec::new());
+        let mut pass =
+            Pass { inspection: self, place, shape, recall, role: None, string, spared, room };
         let edits = document.walk(&mut pass);
-        pass.room.map(|_| edits).ok_or(TooManyFinds)
+        pass.room.map(|_| (edits, pass.spared)).ok_or(TooManyFinds)
     }
 
     /// Signed text that the provider itself wrote tells it nothing new.
@@ -81,6 +99,10 @@ struct Pass<'a> {
     recall: Arc<Recall>,
     /// Of the JSON string being walked.
     role: Option<Role>,
+    /// Where that string lies in the body.
+    string: Range<usize>,
+    /// The strings that keep a known secret because they are identifiers, in order.
+    spared: Vec<Range<usize>>,
     /// For further replacements. `None` once there were too many.
     room: Option<usize>,
 }
@@ -93,9 +115,22 @@ struct Hit<'a> {
     known: Option<&'a Match>,
 }
 
+impl Hit<'_> {
+    fn is_plain_key(&self) -> bool {
+        self.kind == Some(DataType::PrivateKey)
+            && self.known.is_none_or(|found| found.form == Form::Plain)
+    }
+}
+
+/// Such as `acme_shop`, which may well be a project's name too.
+fn is_word_like(found: &Match) -> bool {
+    found.form == Form::Plain && is_words(found.secret.expose())
+}
+
 impl Visitor for Pass<'_> {
     fn enter(&mut self, range: Range<usize>) -> bool {
         self.role = self.shape.and_then(|shape| shape.piece_at(range.start)).map(|at| at.role);
+        self.string = range;
         if self.role == Some(Role::Media) {
             self.opaque("inline media");
         }
@@ -105,6 +140,9 @@ impl Visitor for Pass<'_> {
     fn visit(&mut self, text: Text) -> Vec<Edit> {
         let known = self.inspection.known.find(text.text.as_bytes());
         let mut hits = self.hits(text, &known);
+        if self.is_identifier(text) && known.iter().all(is_word_like) {
+            self.spare(&mut hits, text.text);
+        }
         hits.retain(|hit| {
             if let Some(find) = self.find(hit, text.text).filter(|_| hit.action != Redact) {
                 self.inspection.add(find);
@@ -114,10 +152,6 @@ impl Visitor for Pass<'_> {
         hits.sort_by_key(|hit| hit.range.start);
         let (mut edits, mut rest) = (Vec::new(), &hits[..]);
         while let Some(first) = rest.first() {
-            self.room = self.room.and_then(|room| room.checked_sub(1));
-            if self.room.is_none() {
-                break;
-            }
             let mut range = first.range.clone();
             let joins = |hit: &&Hit| {
                 let overlaps = hit.range.start < range.end;
@@ -126,10 +160,17 @@ impl Visitor for Pass<'_> {
             };
             let joined;
             (joined, rest) = rest.split_at(1 + rest[1..].iter().take_while(joins).count());
-            edits.push(Edit {
-                text: self.replace(joined, &text.text[range.clone()], text.text),
-                range,
-            });
+            let value = &text.text[range.clone()];
+            let lines = joined.iter().all(Hit::is_plain_key).then(|| key_lines::split(value));
+            let whole = 0..value.len();
+            for part in lines.flatten().unwrap_or_else(|| vec![whole]) {
+                self.room = self.room.and_then(|room| room.checked_sub(1));
+                if self.room.is_none() {
+                    return edits;
+                }
+                let text = self.replace(joined, &value[part.clone()], text.text);
+                edits.push(Edit { range: part, text }.shifted(range.start));
+            }
         }
         edits
     }
@@ -140,13 +181,38 @@ impl Visitor for Pass<'_> {
 }
 
 impl Pass<'_> {
-    fn hits<'m>(&self, Text { text, field, is_number }: Text, known: &'m [Match]) -> Vec<Hit<'m>> {
+    /// Whether the string being walked is a part of a model request other than its content.
+    fn is_structure(&self) -> bool {
+        self.shape.is_some() && self.role.is_none()
+    }
+
+    /// A key, or the name of a tool, a type or a model. A placeholder there fails the request.
+    fn is_identifier(&self, Text { text, field, .. }: Text) -> bool {
+        self.is_structure()
+            && field.is_none_or(|field| IDENTIFIER_FIELDS.contains(&field))
+            && text.len() == self.string.len()
+            && text.chars().all(|c| c.is_alphanumeric() || "_-.:/".contains(c))
+    }
+
+    /// Logs the known secrets among `hits` that would be replaced, once for each destination.
+    fn spare(&mut self, hits: &mut Vec<Hit>, text: &str) {
+        let is_spared = |hit: &mut Hit| hit.known.is_some() && hit.action == Redact;
+        for hit in hits.extract_if(.., is_spared) {
+            self.spared.push(self.string.clone());
+            let Inspection { redactor, destination, .. } = &*self.inspection;
+            if let Some(find) = self.find(&hit, text)
+                && redactor.map().remember((Log, destination, find.value))
+            {
+                self.inspection.add(Find { action: Log, ..find });
+            }
+        }
+    }
+
+    fn hits<'m>(&self, Text { text, field, .. }: Text, known: &'m [Match]) -> Vec<Hit<'m>> {
         let inspection = &*self.inspection;
         // A tool's `name` is not a person's, and neither is a model's.
-        let is_structure = self.shape.is_some() && self.role.is_none();
-        let has_own_fields = self.shape.is_none()
-            || is_number
-            || !(is_structure || self.role == Some(Role::ToolDescription));
+        let is_structure = self.is_structure();
+        let has_own_fields = self.role != Some(Role::ToolDescription);
         let reads_prose =
             !is_structure && (self.shape.is_some() || inspection.treatment.rewrites());
         let detector = inspection.thorough.as_ref().filter(|_| reads_prose);
@@ -154,6 +220,8 @@ impl Pass<'_> {
             detector.unwrap_or(&inspection.quick).find(text, field.filter(|_| has_own_fields));
         let spans = spans.into_iter().map(|span| (span.range(), span.kind));
         let recalled = self.recall.find(text).map(|(range, kind)| (range, kind.clone()));
+        let recalled =
+            recalled.filter(|(at, _)| !(is_structure && could_be_identifier(&text[at.clone()])));
 
         let patterns = spans.chain(recalled).filter_map(|(range, kind)| {
             let action = inspection.action_for_pattern(&kind);

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
+use memchr::memmem;
 use stockade_policy::RedactAction::{Allow, Log};
 
 use super::findings::{Find, Place};
@@ -19,6 +20,10 @@ const FREE_DECODED_BYTES: u64 = 32 << 20;
 const MAX_EXPANSION: u64 = 200;
 /// Compressed bytes that wait for the decoder to make something of them.
 const MAX_WAITING_BYTES: usize = 8 << 20;
+/// Ends the headers of a multipart body's part.
+const PART_START: &[u8] = b"\r\n\r\n";
+/// Enough of a part to tell an archive.
+const OPENING_BYTES: usize = 8;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UploadError {
@@ -36,6 +41,10 @@ pub struct UploadScan {
     /// Decoded bytes: those that have been seen, and those that may be sent.
     seen: u64,
     cleared: u64,
+    /// What `cleared` was before the last push.
+    cleared_before: u64,
+    /// Some part of it has been reported as not inspected.
+    has_opaque_part: bool,
     /// Waits to be searched for patterns. `None` if the content is opaque.
     text: Option<Vec<u8>>,
 }
@@ -58,7 +67,17 @@ impl UploadScan {
             waiting_bytes: 0,
         });
         let (known, text) = (KnownStream::default(), Some(Vec::new()));
-        Self { inspection, media_type, known, compressed, seen: 0, cleared: 0, text }
+        Self {
+            inspection,
+            media_type,
+            known,
+            compressed,
+            seen: 0,
+            cleared: 0,
+            cleared_before: 0,
+            has_opaque_part: false,
+            text,
+        }
     }
 
     pub fn is_compressed(&self) -> bool {
@@ -67,6 +86,7 @@ impl UploadScan {
 
     /// Returns what may be sent now, unless the inspection's report has a blocker.
     pub fn push(&mut self, chunk: Bytes, is_last: bool) -> Result<Bytes, UploadError> {
+        self.cleared_before = self.cleared;
         let Some(mut compressed) = self.compressed.take() else {
             let head = self.scan(chunk);
             let tail = if is_last { self.finish() } else { Bytes::new() };
@@ -93,6 +113,14 @@ impl UploadScan {
         Ok(output)
     }
 
+    /// The body stops short. Looks for patterns in what has left, which the last push may not have.
+    pub fn abandon(&mut self, was_last_sent: bool) {
+        if let Some(text) = self.text.as_mut().filter(|_| !was_last_sent) {
+            text.truncate(text.len().saturating_sub((self.seen - self.cleared_before) as usize));
+        }
+        self.log_patterns(0);
+    }
+
     fn scan(&mut self, data: Bytes) -> Bytes {
         if self.seen == 0
             && let Some(what) = opaque_content(&self.media_type, &data)
@@ -102,7 +130,14 @@ impl UploadScan {
         }
         self.seen += data.len() as u64;
         if let Some(text) = &mut self.text {
+            let seam = text.len().saturating_sub(PART_START.len() + OPENING_BYTES);
             text.extend_from_slice(&data);
+            if !self.has_opaque_part
+                && let Some(what) = opaque_part(&self.media_type, &text[seam..])
+            {
+                self.inspection.not_inspected(what);
+                self.has_opaque_part = true;
+            }
             if text.len() >= PATTERN_BATCH_BYTES {
                 self.log_patterns(MAX_MATCH_BYTES);
             }
@@ -127,7 +162,7 @@ impl UploadScan {
     fn log_patterns(&mut self, kept: usize) {
         let Some(text) = &mut self.text else { return };
         let done = text.len() - kept;
-        let spans = self.inspection.quick.find_bytes(text, None);
+        let spans = self.inspection.spans(text);
         let known = if spans.is_empty() { Vec::new() } else { self.inspection.known.find(text) };
         for span in spans.iter().filter(|span| span.start < done) {
             let is_sought = self.inspection.action_for_pattern(&span.kind) != Allow;
@@ -144,6 +179,15 @@ impl UploadScan {
         }
         text.drain(..done);
     }
+}
+
+/// What cannot be read in `stretch`, which lies anywhere in a body.
+fn opaque_part(media_type: &str, stretch: &[u8]) -> Option<&'static str> {
+    let parts = if media_type.starts_with("multipart/") { stretch } else { &[] };
+    let starts = memmem::find_iter(parts, PART_START).map(|at| at + PART_START.len());
+    let openings = starts.map(|at| &stretch[at..stretch.len().min(at + OPENING_BYTES)]);
+    let binary = memchr::memchr(0, stretch).map(|at| &stretch[at..]);
+    openings.chain(binary).find_map(|start| opaque_content("", start))
 }
 
 impl Compressed {

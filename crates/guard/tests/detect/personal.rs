@@ -137,3 +137,9 @@ fn street_addresses() {
         ],
     );
 }
+
+#[test]
+fn a_number_needs_little_around_it() {
+    check("credit_card", &["(«6011111111111117»)", "f(6011111111111117)"]);
+    check("phone", &["my number is «9876543210»"]);
+}

@@ -2,10 +2,12 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod key_listings;
 mod map;
 mod requests;
 mod round_trip;
 mod shapes;
+mod structure;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -104,3 +104,44 @@ fn a_transformation_keeps_json_valid_in_both_directions() {
     let edits = rule.request(&Document::new(&before, ""), None).unwrap();
     assert_eq!(apply(&before, &edits), body("\"new\""));
 }
+
+#[test]
+fn a_value_that_was_replaced_once_is_found_and_masked_in_a_path_or_a_header() {
+    let bench = Bench::new("", &[]);
+    let path = format!("/users/{PASSWORD}");
+    let finds = |place| {
+        let mut inspection = bench.inspection();
+        inspection.fixed(place, path.as_bytes());
+        inspection.report().findings.len()
+    };
+    assert_eq!(finds(Place::Url), 0);
+    bench.redact(&format!("redis://me:{PASSWORD}@db"));
+    assert_eq!((finds(Place::Url), finds(Place::Header)), (1, 1));
+    let masked = bench.redactor.mask_patterns(&path, |_| true);
+    assert_eq!(masked.unwrap(), "/users/[CREDENTIAL_REDACTED]");
+}
+
+#[test]
+fn an_archive_in_a_later_part_is_reported_wherever_the_upload_is_cut() {
+    let bench = Bench::new("", &[]);
+    for (content, wanted) in [(&b"PK\x03\x04data"[..], vec!["an archive"]), (b"plain", vec![])] {
+        let body = [b"--B\r\nName: f\r\n\r\n", content, b"\r\n--B--\r\n"].concat();
+        for at in 0..body.len() {
+            let mut scan = UploadScan::new(bench.inspection(), "multipart/form-data".into(), None);
+            scan.push(Bytes::copy_from_slice(&body[..at]), false).unwrap();
+            scan.push(Bytes::copy_from_slice(&body[at..]), true).unwrap();
+            assert_eq!(Vec::from_iter(scan.inspection.report().not_inspected), wanted, "{at}");
+        }
+    }
+}
+
+#[test]
+fn an_upload_that_stops_short_tells_of_the_patterns_that_left() {
+    let bench = Bench::new("", &[]);
+    for was_sent in [true, false] {
+        let mut scan = UploadScan::new(bench.inspection(), String::new(), None);
+        scan.push(format!("redis://me:{PASSWORD}@db\n").into(), false).unwrap();
+        scan.abandon(was_sent);
+        assert_eq!(scan.inspection.report().findings.len(), usize::from(was_sent));
+    }
+}

@@ -6,6 +6,7 @@ use memchr::memmem;
 
 use super::value::{Form, MAX_VALUE_BYTES, opening_quote, quoted, unquoted};
 use super::{Meaning, judge, secret};
+use crate::detect::examples::looks_random;
 use crate::detect::text::{
     before, byte, ends_line, in_lower_case, is_blank, is_quote, is_word, line_break, run_end,
     run_start,
@@ -14,8 +15,9 @@ use crate::detect::{DataType, Scan};
 
 /// Room for alignment.
 const MAX_BLANKS: usize = 48;
+const JSON_VALUE: &[u8] = b"\"value\":";
 const MAX_TYPE_BYTES: usize = 32;
-/// How far into a `curl` command its login is looked for.
+/// How far into a command its login is looked for, and into an argument the end of its line.
 const MAX_COMMAND_BYTES: usize = 300;
 
 /// Returns the end of what was found.
@@ -30,13 +32,28 @@ pub fn find(scan: &mut Scan, name: Range<usize>) -> Option<usize> {
     let label = if form == Form::Spoken { name.start } else { label_start(text, name.start) };
     let meaning = Meaning::of(&text[label..name.end])
         .or_else(|| (label < name.start).then(|| Meaning::of(&text[name.clone()]))?);
-    let is_query_key = b"?&".contains(&before(text, name.start, 1)) && &text[name] == b"key";
+    let is_query_key =
+        b"?&".contains(&before(text, name.start, 1)) && &text[name.clone()] == b"key";
     let meaning = meaning.or(is_query_key.then_some(Meaning::Key { certain: false }))?;
     let value = quoted(text, start).or_else(|| unquoted(text, start, form))?;
-    judge(scan, meaning, value)
+    let found = &text[value.range.clone()];
+    let is_passed_on = found == &text[name.clone()]
+        || (value.form == Form::Bare && !looks_random(found) && is_argument_line(text, &name));
+    if is_passed_on { None } else { judge(scan, meaning, value) }
 }
 
-/// `Bearer TOKEN`, `IDENTIFIED BY 'password'` and `curl -u user:password`.
+/// An indented `name=...,` in lower case, as in a call that has one argument on each line.
+fn is_argument_line(text: &[u8], name: &Range<usize>) -> bool {
+    let is_indented = text[..name.start].ends_with(b"  ") || before(text, name.start, 1) == b'\t';
+    is_indented
+        && byte(text, name.end) == b'='
+        && !text[name.clone()].iter().any(u8::is_ascii_uppercase)
+        && (name.end..name.end + MAX_COMMAND_BYTES)
+            .find(|&at| ends_line(text, at))
+            .is_some_and(|end| text[end - 1] == b',')
+}
+
+/// `Bearer TOKEN`, `IDENTIFIED BY 'password'`, `mysql -ppassword` and `curl -u user:password`.
 fn after_word(scan: &mut Scan, name: Range<usize>) -> Option<usize> {
     let (text, next) = (scan.text, name.end + 1);
     let (range, rule) = in_lower_case(&text[name], |word| match word {
@@ -45,6 +62,14 @@ fn after_word(scan: &mut Scan, name: Range<usize>) -> Option<usize> {
         }
         b"identified" if text.get(next..next + 4)?.eq_ignore_ascii_case(b"by '") => {
             Some((secret::password(text, &quoted(text, next + 3)?)?, "password-field"))
+        }
+        b"mysql" | b"mysqldump" | b"mysqladmin" => {
+            let end = run_end(text, next, MAX_COMMAND_BYTES, |byte| {
+                byte >= b' ' && !b";|&\\".contains(&byte)
+            });
+            let start = next - 1 + memmem::find(&text[next - 1..end], b" -p")? + 3;
+            let value = quoted(text, start).or_else(|| unquoted(text, start, Form::Spoken))?;
+            Some((secret::password(text, &value)?, "password-field"))
         }
         b"curl" => {
             let command = &text[next - 1..text.len().min(next + MAX_COMMAND_BYTES)];
@@ -110,6 +135,10 @@ fn separator(text: &[u8], name: &Range<usize>) -> Option<(usize, Form)> {
             if closers > name.end && before(text, name.start, 2) == b'(' && in_capitals() =>
         {
             only_quoted(text, blanks(at + 1))
+        }
+        // `{"name": "DB_PASSWORD", "value": "..."}`
+        [b',', ..] if closers > name.end && text[blanks(at + 1)..].starts_with(JSON_VALUE) => {
+            only_quoted(text, blanks(blanks(at + 1) + JSON_VALUE.len()))
         }
         _ if ends_line(text, at) || text[at..].starts_with(b"value=") => {
             // A variable of Kubernetes, and a setting in XML.

@@ -12,7 +12,7 @@ const LONGEST_KEYWORD: usize = 16;
 /// The vector search has eight lanes. Words that share one make it stop often for nothing, so
 /// several searches with eight words each are faster than one for all.
 const SECRET: [&str; 2] =
-    ["pass pwd _pw secret token key auth credential", "bearer identified curl"];
+    ["pass pwd _pw secret token key auth credential", "bearer identified curl mysql"];
 const PERSONAL: [&str; 3] = [
     "name addr street phone mobile holder customer patient",
     "recipient author owner employee contact sender user client",

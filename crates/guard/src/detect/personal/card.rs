@@ -83,7 +83,7 @@ fn is_operand(groups: &Groups) -> bool {
         b'[' | b'+' => true,
         b'*' | b'-' | b'.' => !is_spaced,
         b'=' => is_spaced,
-        b'(' => before(text, lead, 2) != b' ' || byte(text, end) == b',',
+        b'(' => !b" \0\n".contains(&before(text, lead, 2)) || byte(text, end) == b',',
         b',' => is_spaced && is_listed && before(text, lead, 2).is_ascii_digit(),
         b'\n' => is_spaced && (is_listed || before(text, lead, 2) == b','),
         _ => false,
