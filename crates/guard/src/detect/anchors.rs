@@ -23,6 +23,8 @@ pub enum Anchor {
     /// The start of a long run of the bytes that keys are made of.
     Token,
     AtSign,
+    /// A percent sign and two digits, which may be the `%40` of a URL.
+    EncodedAtSign,
     /// The first digit of a long number, which may be written in groups.
     Number,
     /// Two letters and two digits that start a word.
@@ -73,7 +75,7 @@ pub fn find(text: &[u8], personal: bool, mut visit: impl FnMut(Anchor, usize)) {
 }
 
 #[inline(always)]
-fn around_digits(window: Window, digit: u64) -> [(Anchor, u64); 4] {
+fn around_digits(window: Window, digit: u64) -> [(Anchor, u64); 5] {
     let letter = window.mask(|bytes| bytes.folded().within(b'a', b'z'));
     let hex = digit | window.mask(|bytes| bytes.folded().within(b'a', b'f'));
     let (space, colon) = (window.mask(|bytes| bytes.is(b' ')), window.mask(|bytes| bytes.is(b':')));
@@ -92,7 +94,9 @@ fn around_digits(window: Window, digit: u64) -> [(Anchor, u64); 4] {
     for _ in 1..MAX_HOUSE_DIGITS {
         word_after |= digit & word_after >> 1;
     }
+    let percent = window.mask(|bytes| bytes.is(b'%'));
     [
+        (Anchor::EncodedAtSign, percent & digit >> 1 & digit >> 2),
         (Anchor::Number, first_digit & runs(number, MIN_NUMBER_BYTES)),
         (Anchor::Iban, free & two_letters & digit >> 2 & digit >> 3),
         (Anchor::Ipv6, free & hex & colon_soon & runs(hex | colon, MIN_NUMBER_BYTES)),

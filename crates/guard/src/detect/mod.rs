@@ -107,6 +107,9 @@ impl Scan<'_> {
         anchors::find(self.text, personal, |anchor, at| match anchor {
             Anchor::Token if secrets && at >= key_end => key_end = keys::find(self, at),
             Anchor::AtSign if !url::password(self, at) => personal::email(self, at),
+            Anchor::EncodedAtSign if self.text[at..].starts_with(b"%40") => {
+                personal::email(self, at)
+            }
             Anchor::Number if at >= number_end => number_end = personal::number(self, at),
             Anchor::Iban => personal::iban(self, at),
             Anchor::Ipv6 => personal::ipv6(self, at),

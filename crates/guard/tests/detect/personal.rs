@@ -139,7 +139,11 @@ fn street_addresses() {
 }
 
 #[test]
-fn a_number_needs_little_around_it() {
+fn a_value_needs_little_around_it() {
+    check(
+        "email",
+        &["?email=«ann%40firm.de»&page=2", "/%40scope/name left%401.2.3 a%41firm.de a%40"],
+    );
     check("credit_card", &["(«6011111111111117»)", "f(6011111111111117)"]);
     check("phone", &["my number is «9876543210»"]);
 }

@@ -12,6 +12,7 @@ static NOT_DOMAINS: WordList = WordList::new(
      service socket timer patch weight shape conj dot transpose",
 );
 
+/// `at` is an `@`, or the start of `%40`.
 pub fn email(scan: &mut Scan, at: usize) {
     let text = scan.text;
     let in_local = |byte: u8| is_word(byte) || b".+-'%".contains(&byte);
@@ -35,7 +36,8 @@ pub fn email(scan: &mut Scan, at: usize) {
         return;
     }
 
-    let mut end = at + 1;
+    let domain = at + if text[at] == b'%' { "%40".len() } else { 1 };
+    let mut end = domain;
     loop {
         let room = MAX_DOMAIN_BYTES.saturating_sub(end - at);
         end =
@@ -45,8 +47,8 @@ pub fn email(scan: &mut Scan, at: usize) {
         }
         end += 2;
     }
-    end = run_start(text, end, end - at - 1, |byte| b".-".contains(&byte));
-    let mut labels = text[at + 1..end].rsplit(|&byte| byte == b'.');
+    end = run_start(text, end, end - domain, |byte| b".-".contains(&byte));
+    let mut labels = text[domain..end].rsplit(|&byte| byte == b'.');
     let (Some(top), Some(_)) = (labels.next(), labels.clone().next()) else { return };
     let is_domain = (2..=24).contains(&top.len())
         && top.iter().all(|byte| byte.is_ascii_alphabetic() || !byte.is_ascii())
