@@ -2,10 +2,11 @@
 
 import os
 import re
+import signal
 import stat
 from pathlib import Path
 
-from harness import only_as
+from harness import only_as, wait_until
 
 
 def test_changes_come_back_and_read_only_shares_stay_as_they_are(vm):
@@ -108,3 +109,37 @@ def test_what_cannot_be_copied_in_is_said(vm):
     assert refused.status == 125
     assert "No space left" in refused.stderr
     assert "--disk" in refused.stderr
+
+
+@only_as("user")
+def test_a_read_only_mount_in_the_workspace_cannot_be_written_from_behind(vm):
+    kept = vm.write("protected/file", "original")
+    script = """
+        cat protected/file; echo new > beside; cd /.stockade/trees/0 && test -e beside
+        sudo sh -c 'umount protected; echo changed > protected/file'
+    """
+
+    result = vm.sh(script, f"--mount={kept.parent}").ok()
+
+    assert result.stdout == kept.read_text() == "original"
+    assert (vm.workspace / "beside").exists()
+
+
+@only_as("user")
+def test_a_change_that_cannot_come_out_fails_the_run_and_spares_the_others(vm):
+    result = vm.sh("truncate -s 21G a-hole; echo work > result")
+
+    assert (result.status, (vm.workspace / "result").read_text()) == (125, "work\n")
+    end = vm.recorded(rule="sandbox.end")["detail"]
+    assert (end["outcome"], "a-hole" in end["problems"][0]) == ("changes_lost", True)
+
+
+@only_as("user")
+def test_a_first_boot_can_be_interrupted(vm):
+    booting = vm.start("--memory=448MiB", "--", "true")
+    wait_until(lambda: list(vm.state.glob("images/**/tcg-448-*")), "the boot to begin")
+
+    booting.signal(signal.SIGTERM)
+
+    assert booting.wait().status == 143
+    assert vm.audit(kind="command") == []

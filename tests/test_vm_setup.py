@@ -75,6 +75,7 @@ def test_the_kvm_verdict_is_kept_and_decides_what_auto_means(vm):
 
         # As if KVM had worked once. Now that it does not, nothing weaker takes its place.
         (vm.state / "vm/kvm.json").write_text('{"version": 1, "failure": null}')
+        assert "To stop using KVM" in vm.cli("setup", "vm").stderr
         assert vm.sh("true", "--image=base").status == 125
         assert vm.audit(rule="sandbox.failed")
         assert "namespace sandbox" in vm.sh("true").ok().stderr

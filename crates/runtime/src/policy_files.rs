@@ -142,7 +142,7 @@ impl PolicyFile {
             (Some(Ok(folder)), Some(name)) => folder.join(name),
             _ => path.to_owned(),
         };
-        let text = Text { path: path.clone().into(), text: decode_text(bytes).into() };
+        let text = Text { path: path.clone().into(), text: decode_text(bytes) };
         let mut draft = text.draft()?;
         user_home().inspect(|home| draft.expand_home(home));
 
@@ -187,7 +187,7 @@ fn compile(
 fn read_config(home: &Home) -> Result<Option<Text>, LoadError> {
     let path = home.config_dir().join(CONFIG_FILE);
     match read_bounded("config file", &path, MAX_POLICY_BYTES) {
-        Ok(bytes) => Ok(Some(Text { path: path.into(), text: decode_text(&bytes).into() })),
+        Ok(bytes) => Ok(Some(Text { path: path.into(), text: decode_text(&bytes) })),
         Err(LoadError::Read { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     }

@@ -36,6 +36,8 @@ pub enum Outcome {
     Killed,
     /// The kernel killed the sandbox's PID 1 for passing the memory limit.
     OutOfMemory,
+    /// The command ended, but not all of a VM's changes reached the host.
+    ChangesLost,
     /// The sandbox ended for a reason that is not known.
     Lost,
 }
@@ -99,10 +101,11 @@ impl Run {
     pub fn finish(self, ending: &Ending) -> Summary {
         let Self { supervisor, known, refusals, control, tasks, .. } = self;
         drop(control);
-        let Closing { memory_kills, mut notes, problems } = supervisor.backend.end();
+        let Closing { memory_kills, lost_changes, mut notes, problems } = supervisor.backend.end();
         notes.extend(known.take_warnings().iter().map(|warning| format!("warning: {warning}")));
         let outcome = supervisor.ended_by.get().copied().unwrap_or(match Outcome::from(ending) {
             Outcome::Lost if memory_kills > 0 => Outcome::OutOfMemory,
+            Outcome::Exited(_) if lost_changes => Outcome::ChangesLost,
             outcome => outcome,
         });
         drop(refusals);
@@ -115,6 +118,7 @@ impl Run {
                 "screened_bytes",
                 Some(supervisor.gateway.bytes_screened()).filter(|bytes| *bytes > 0),
             )
+            .detail("problems", (!problems.is_empty()).then_some(&problems[..]))
             .detail("memory_kills", (memory_kills > 0).then_some(memory_kills));
         let tally = supervisor.audit.seal(last).map_err(RuntimeError::from);
         // A lookup that hangs in the C library must not hold up the exit.
@@ -139,7 +143,7 @@ impl Outcome {
         match self {
             Self::Exited(status) => status,
             Self::TimedOut => 124,
-            Self::Lost => 125,
+            Self::Lost | Self::ChangesLost => 125,
             Self::Killed | Self::OutOfMemory => KILLED,
         }
     }
@@ -150,6 +154,7 @@ impl Outcome {
             Self::TimedOut => "timeout",
             Self::Killed => "killed",
             Self::OutOfMemory => "out_of_memory",
+            Self::ChangesLost => "changes_lost",
             Self::Lost => "lost",
         }
     }

@@ -136,6 +136,8 @@ impl Supervisor {
     pub fn end(&self, why: Outcome) {
         // The first reason stands.
         let _ = self.ended_by.set(why);
+        // A VM may take a while to obey.
+        self.gateway.stop();
         self.backend.kill();
     }
 

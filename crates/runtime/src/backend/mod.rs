@@ -76,6 +76,8 @@ pub(crate) trait Backend: Send + Sync {
 pub(crate) struct Closing {
     /// How many processes the kernel killed for passing the memory limit.
     pub memory_kills: u64,
+    /// Some of what the guest wrote could not be brought to the host.
+    pub lost_changes: bool,
     /// Lines for the summary.
     pub notes: Vec<String>,
     /// Lines that are shown even with `--quiet`.

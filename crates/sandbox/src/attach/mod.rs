@@ -1,6 +1,7 @@
 //! Joins a sandboxed command to this process's streams, terminal and signals, so that it behaves
 //! as if it had been started directly.
 
+mod busy;
 pub(crate) mod pipes;
 pub(crate) mod signals;
 mod terminal;
@@ -15,6 +16,7 @@ use rustix::termios::isatty;
 
 use crate::agent::{Ending, Process, ProcessRequest, Stream, Streams};
 use crate::worker::Worker;
+pub use busy::Delay;
 pub use signals::Alarm;
 use signals::Signals;
 use terminal::TerminalRelay;

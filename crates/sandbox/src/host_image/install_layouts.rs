@@ -28,8 +28,10 @@ const VENV_CONFIG_BYTES: u64 = 4096;
 pub(super) fn folders_of(file: &Path, home: &Path) -> Vec<PathBuf> {
     if is_rustup_proxy(file) {
         let rustup = std::env::var_os("RUSTUP_HOME").map_or(home.join(".rustup"), PathBuf::from);
-        let parts = [file.into(), rustup.join("toolchains"), rustup.join("settings.toml")];
-        return parts.iter().flat_map(|path| path.canonicalize()).collect();
+        // rustup makes the last three if they are missing, and outside the home it could not.
+        let parts = ["toolchains", "settings.toml", "update-hashes", "downloads", "tmp"];
+        let parts = parts.map(|name| rustup.join(name)).into_iter().chain([file.into()]);
+        return parts.flat_map(|path| path.canonicalize()).collect();
     }
     let layouts = [version_manager, node_package, prefix, one_version];
     let folder =

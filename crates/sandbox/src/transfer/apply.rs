@@ -99,7 +99,12 @@ impl Applier<'_> {
             self.note(path, reason);
         }
         for path in &changes.unread {
-            self.note(path, Reason::Lost("it is unreadable or nested too deep".into()));
+            self.note(
+                path,
+                Reason::Lost(
+                    "it is unreadable, nested too deep, or has over 1 GiB of holes".into(),
+                ),
+            );
         }
 
         if all_kept {

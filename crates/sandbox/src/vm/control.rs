@@ -2,7 +2,7 @@
 //! guest is left in good order; then QEMU does it whatever the guest thinks.
 
 use std::io;
-use std::sync::mpsc::{Receiver, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::Builder;
 use std::time::Duration;
@@ -88,6 +88,22 @@ impl Control {
             answer.map_err(|_| io::Error::other("the guest agent did not answer"))?
         };
         self.finished.get_or_init(|| finish().map_err(|cause| self.jail.diagnose(&cause))).clone()
+    }
+
+    /// A guest that answers a pause or a save very slowly holds the lock that `finish` needs.
+    pub fn finish_or_kill(&self) {
+        let (finishing, finished) = channel::<()>();
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                if finished.recv_timeout(FINISH_GRACE + FREEZE_GRACE)
+                    == Err(RecvTimeoutError::Timeout)
+                {
+                    self.jail.sandbox.kill();
+                }
+            });
+            let _ = self.finish();
+            drop(finishing);
+        });
     }
 
     pub fn stop_cpus(&self) -> io::Result<()> {

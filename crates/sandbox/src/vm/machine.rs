@@ -115,7 +115,7 @@ impl Accelerator {
             Self::Kvm => vec![
                 Inherited::Kvm.offer(),
                 format!("-accel kvm,device={}", Inherited::Kvm.path()),
-                "-cpu host".into(),
+                format!("-cpu {}", platform::HOST_CPU),
             ],
             Self::Tcg => {
                 vec!["-accel tcg,tb-size=256".into(), format!("-cpu {}", platform::EMULATED_CPU)]

@@ -10,6 +10,8 @@ mod current {
     pub const QEMU_PACKAGE: &str = "qemu-system-x86";
     pub const QEMU_MACHINE: &str = "microvm";
     pub const MACHINE_OPTIONS: &str = "acpi=on,pcie=off,usb=off";
+    /// Nested virtualisation would open much more of the host's kernel to the guest.
+    pub const HOST_CPU: &str = "host,vmx=off,svm=off";
     /// x86-64-v2, which current distributions and Python wheels assume.
     pub const EMULATED_CPU: &str = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16";
     /// QEMU 8 and 9 may be built with their emulator in a library of its own.
@@ -50,6 +52,7 @@ mod current {
     pub const QEMU_PACKAGE: &str = "qemu-system-arm";
     pub const QEMU_MACHINE: &str = "virt";
     pub const MACHINE_OPTIONS: &str = "gic-version=max";
+    pub const HOST_CPU: &str = "host";
     pub const EMULATED_CPU: &str = "cortex-a76";
     pub const QEMU_PLUGINS: &[&str] = &[];
     pub const FIRMWARE: &[&str] = &[];

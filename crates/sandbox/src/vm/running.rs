@@ -231,7 +231,7 @@ impl Vm {
         }
         let (cut, control) = (self.control.jail.link.cutter(), Arc::clone(&self.control));
         let kill = move || {
-            let _ = control.finish();
+            control.finish_or_kill();
             drop(control);
             std::thread::sleep(LAST_OUTPUT);
             cut();

@@ -52,6 +52,14 @@ impl KvmVerdict {
         let shape = Shape::new(None, None, None)?;
         let booted = Self::check_access(kit)
             .and_then(|()| Snapshot::booted(kit, Accelerator::Kvm, image, shape, trust, progress));
+        // A passing fault must not turn later VMs into namespace sandboxes.
+        let passed_before = matches!(Self::read(folder), Ok(Some(Self { failure: None, .. })));
+        if let (true, Err(error)) = (passed_before, &booted) {
+            return Err(SandboxError::new(
+                format!("KVM has booted a VM here before, and now does not: {error}"),
+                format!("To stop using KVM, remove {}.", folder.join(FILE).display()),
+            ));
+        }
         let verdict =
             Self { version: FORMAT_VERSION, failure: booted.err().map(|e| e.to_string()) };
         replace(&folder.join(FILE), serde_json::json!(verdict).to_string().as_bytes())

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use stockade_runtime::{Launch, Run, policy_files};
 use stockade_sandbox::agent::Ending;
-use stockade_sandbox::attach::Console;
+use stockade_sandbox::attach::{Console, Delay};
 use stockade_store::{Home, escape};
 
 use crate::failure::{Failure, Outcome};
@@ -51,7 +51,28 @@ pub fn run(Args { options, quiet, command }: Args) -> Outcome {
         current_folder: &current_folder,
         host_variable: &|name| std::env::var_os(name),
     };
-    attend(launch.start().map_err(Failure::launch)?, console, command, quiet)
+    let run = console.while_busy(|| launch.start(), |delay| heed_at_start(delay, quiet));
+    attend(run.map_err(Failure::launch)?, console, command, quiet)
+}
+
+pub fn heed_at_start(delay: Delay, quiet: bool) -> bool {
+    if matches!(delay, Delay::Long) && !quiet {
+        say(
+            "preparing the sandbox; the first use of an image, or a large workspace, takes a while",
+        );
+    }
+    true
+}
+
+fn heed_at_end(delay: Delay, quiet: bool) -> bool {
+    match delay {
+        Delay::Long if !quiet => say("closing the sandbox, and copying out any changes"),
+        Delay::Interrupted(1) => {
+            say("changes may still be on their way out; interrupt again to give them up")
+        }
+        _ => return true,
+    }
+    false
 }
 
 /// Runs the main command on this terminal, and closes the run.
@@ -63,7 +84,10 @@ pub fn attend(run: Run, mut console: Console, command: Vec<OsString>, quiet: boo
     let ending = run.start(command.clone(), console.streams()).map_err(Failure::launch).and_then(
         |process| console.attach(process, &|notice| run.heed(notice)).map_err(Failure::launch),
     );
-    let summary = run.finish(ending.as_ref().unwrap_or(&Ending::Lost));
+    let summary = console.while_busy(
+        || run.finish(ending.as_ref().unwrap_or(&Ending::Lost)),
+        |delay| heed_at_end(delay, quiet),
+    );
     console.flush(!matches!(summary.outcome, stockade_runtime::Outcome::Exited(_)));
     explain_not_started(&ending?, &command);
     if !quiet {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use stockade_sandbox::transfer::Report;
+use stockade_sandbox::transfer::{Reason, Report};
 use stockade_sandbox::vm::{Accelerator, CopiedOut, Ended};
 
 use crate::backend::Closing;
@@ -29,7 +29,10 @@ pub(super) fn describe(Ended { metrics, copies }: Ended, accelerator: Accelerato
     for CopiedOut { source, outcome } in copies {
         match outcome {
             Ok(report) => describe_copy(&source, &report, &mut closing),
-            Err(error) => closing.problems.push(error.to_string().replace('\n', ". ")),
+            Err(error) => {
+                closing.lost_changes = true;
+                closing.problems.push(error.to_string().replace('\n', ". "));
+            }
         }
     }
     closing
@@ -37,6 +40,8 @@ pub(super) fn describe(Ended { metrics, copies }: Ended, accelerator: Accelerato
 
 fn describe_copy(source: &Path, report: &Report, closing: &mut Closing) {
     let Report { written, removed, unapplied, unapplied_count, set_aside, outward_links } = report;
+    closing.lost_changes |=
+        unapplied.iter().any(|change| matches!(change.reason, Reason::Lost(_) | Reason::Failed(_)));
     if written + removed > 0 {
         let source = source.display();
         closing.notes.push(format!("copied out to {source}: {written} written, {removed} removed"));

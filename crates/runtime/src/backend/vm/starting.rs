@@ -159,6 +159,7 @@ impl Chosen {
     }
 }
 
+/// `entries` are in the order of mounting.
 fn shares(entries: Vec<Entry>, home: &Home) -> Vec<Share> {
     let share = |Entry { target, content }| match content {
         Content::Shared { source, writable } => {
@@ -166,7 +167,19 @@ fn shares(entries: Vec<Entry>, home: &Home) -> Vec<Share> {
         }
         _ => None,
     };
-    entries.into_iter().filter_map(share).collect()
+    let mut shares: Vec<Share> = entries.into_iter().filter_map(share).collect();
+    // Root can write behind a mount. What one covers must not come back through the share below.
+    let targets: Vec<_> = shares.iter().map(|share| share.target.clone()).collect();
+    for (index, share) in shares.iter_mut().enumerate().filter(|(_, share)| share.writable) {
+        for covered in targets[index + 1..].iter().flat_map(|over| over.strip_prefix(&share.target))
+        {
+            match covered.as_os_str().is_empty() {
+                true => share.writable = false,
+                false => share.hidden.push(share.source.join(covered)),
+            }
+        }
+    }
+    shares
 }
 
 fn unread_warning(vm: &vm::Vm) -> Option<String> {

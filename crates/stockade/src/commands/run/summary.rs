@@ -14,6 +14,7 @@ pub fn describe(summary: &Summary) -> String {
         Outcome::TimedOut => "timed out".into(),
         Outcome::Killed => "was killed".into(),
         Outcome::OutOfMemory => "ran out of memory".into(),
+        Outcome::ChangesLost => "lost changes".into(),
         Outcome::Lost => "was lost".into(),
     };
     let mut lines = vec![format!("{name} {ending} ({backend} sandbox; {})", limits.join(", "))];

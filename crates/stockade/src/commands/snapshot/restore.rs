@@ -9,7 +9,7 @@ use stockade_sandbox::agent::Ending;
 use stockade_sandbox::attach::Console;
 use stockade_store::Home;
 
-use crate::commands::run::attend;
+use crate::commands::run::{attend, heed_at_start};
 use crate::failure::{Failure, Outcome};
 use crate::output;
 
@@ -44,7 +44,13 @@ pub fn run(home: &Home, args: Args) -> Outcome {
     let host_variable = &|name: &str| std::env::var_os(name);
     let restore =
         Restore { home, snapshot: &snapshot, name, timeout, command, as_fork, host_variable };
-    let (run, command) = restore.start().map_err(Failure::launch)?;
+    let started = match &console {
+        Some(console) => {
+            console.while_busy(|| restore.start(), |delay| heed_at_start(delay, quiet))
+        }
+        None => restore.start(),
+    };
+    let (run, command) = started.map_err(Failure::launch)?;
     match console {
         Some(console) => attend(run, console, command, quiet),
         None => idle(run),
