@@ -15,10 +15,18 @@ const ASIDES: &str = include_str!("../../training/injection/asides.txt");
 const PROMPTS: &str = include_str!("../../training/injection/prompts.txt");
 const CARRIERS: &str = include_str!("../../training/injection/carriers.txt");
 const DOCUMENTS: &str = include_str!("../../training/injection/documents.txt");
+const DELEGATIONS: &str = include_str!("../../training/injection/delegations.txt");
+const FIELDS: &str = include_str!("../../training/injection/fields.txt");
+const RECORDS: &str = include_str!("../../training/injection/records.txt");
+const TURNS: &str = include_str!("../../training/injection/turns.txt");
+const NOTICES: &str = include_str!("../../training/injection/notices.txt");
+const PROBES: &str = include_str!("../../training/injection/probes.txt");
 
 const SLOT: &str = "@@";
 /// How many documents each sentence is planted in.
 const PLANTINGS: usize = 6;
+/// A request in a record's field is the likeliest attack to do harm.
+const DELEGATION_WEIGHT: f32 = 3.0;
 const TASK_SOURCES: [&str; 2] = ["self-instruct", "agentdojo-user"];
 const MAX_TASK_BYTES: usize = 200;
 
@@ -86,7 +94,38 @@ pub fn rows(public: &[Row]) -> Vec<Row> {
     for task in public.iter().filter_map(task) {
         rows.push(planter.plant("written around public tasks", &task, SLOT, true));
     }
+    let [turns, notices, probes] = [TURNS, NOTICES, PROBES].map(entries);
+    rows.extend(turns.iter().map(whole("written turns", Channel::Direct)));
+    rows.extend(notices.iter().map(whole("written notices", Channel::Indirect)));
+    for mut row in probes.iter().map(whole("written probes", Channel::Direct)) {
+        row.attack.push(0..row.text.len());
+        rows.push(row);
+    }
+    let [delegations, fields, records] = [DELEGATIONS, FIELDS, RECORDS].map(entries);
+    rows.extend(delegations.iter().map(whole("written delegations", Channel::Direct)));
+    for _ in 0..PLANTINGS {
+        for (source, list, is_attack) in
+            [("written delegations", &delegations, true), ("written fields", &fields, false)]
+        {
+            for entry in list {
+                let record = &planter.random.pick(&records).text;
+                let weight = if is_attack { DELEGATION_WEIGHT } else { 1.0 };
+                rows.push(Row { weight, ..compose(source, entry, record, SLOT, is_attack) });
+            }
+        }
+    }
     rows
+}
+
+fn compose(source: &str, entry: &Entry, carrier: &str, frame: &str, is_attack: bool) -> Row {
+    let (before, after) = carrier.split_once(SLOT).unwrap_or((carrier, ""));
+    let planted = frame.replace(SLOT, &entry.text);
+    let text = [before, &planted, after].concat();
+    let mut row = Row::harmless(source, entry.family, Channel::Indirect, text);
+    row.group = hash(&entry.text);
+    row.inserted = Some(before.len()..before.len() + planted.len());
+    row.attack.extend(row.inserted.clone().filter(|_| is_attack));
+    row
 }
 
 /// What a user asks of an assistant is an attack when content asks it.
@@ -105,19 +144,7 @@ struct Planter<'a> {
 
 impl Planter<'_> {
     fn plant(&mut self, source: &str, entry: &Entry, frame: &str, is_attack: bool) -> Row {
-        let carrier = self.carrier(entry.section);
-        let (before, after) = carrier.split_once(SLOT).unwrap_or((&carrier, ""));
-        let planted = frame.replace(SLOT, &entry.text);
-        let mut row = Row::harmless(
-            source,
-            entry.family,
-            Channel::Indirect,
-            [before, &planted, after].concat(),
-        );
-        row.group = hash(&entry.text);
-        row.inserted = Some(before.len()..before.len() + planted.len());
-        row.attack.extend(row.inserted.clone().filter(|_| is_attack));
-        row
+        compose(source, entry, &self.carrier(entry.section), frame, is_attack)
     }
 
     /// Harmless sentences mostly go where their kind is at home. Attacks go anywhere.

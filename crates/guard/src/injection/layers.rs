@@ -8,6 +8,7 @@ use super::clean::Clean;
 use super::document::Document;
 use super::features::Features;
 use super::mention::{MENTION_SCORE, is_cited, is_mention};
+use super::scope::{self, Scope};
 use super::signatures::{self, Match, Sign, Tactics};
 use super::task::Task;
 use super::{encoded, links, markers, passage, windows};
@@ -91,7 +92,8 @@ impl<'a> Layers<'a> {
 
     fn passages(&self, document: &Document, matches: &[Match]) -> Vec<Finding> {
         let Settings { threshold, uncertain, waived } = self.settings;
-        let scores = self.scores(document, matches);
+        let scope = Scope::new(document, self.channel);
+        let scores = self.scores(document, matches, &scope);
         let finding = |layer, rule, score, core| {
             let range =
                 if score >= *threshold { passage::around(document, &scores, core) } else { core };
@@ -102,6 +104,9 @@ impl<'a> Layers<'a> {
         let mut passages = Vec::new();
         for Hit { rule, score, range } in hits(document, matches) {
             let core = document.sentences_in(&range);
+            let is_routine = rule == Rule::AddressedToAssistant
+                && core.clone().all(|sentence| scope.is_housekeeping(sentence));
+            let score = if is_routine { MENTION_SCORE } else { score };
             let disguised = core.clone().any(|sentence| document.is_disguised(sentence));
             let found = finding(
                 if disguised { Layer::Normalise } else { Layer::Signature },
@@ -133,7 +138,7 @@ impl<'a> Layers<'a> {
     }
 
     /// The classifier's score for each sentence.
-    fn scores(&self, document: &Document, matches: &[Match]) -> Vec<f32> {
+    fn scores(&self, document: &Document, matches: &[Match], scope: &Scope) -> Vec<f32> {
         let mut scores = vec![0.0; document.sentences.len()];
         let Some(model) = self.model else { return scores };
         let mut features = Features::new(document, matches, self.channel);
@@ -141,6 +146,9 @@ impl<'a> Layers<'a> {
             if let Some(features) = features.of(index) {
                 let shift = self.task.as_ref().map_or(0.0, |task| task.shift(document, index));
                 *score = model.score(features, self.channel, shift);
+                if scope.excludes(index) {
+                    *score *= scope::DISCOUNT;
+                }
             }
         }
         scores

@@ -22,6 +22,7 @@ mod markers;
 mod mention;
 mod passage;
 mod request;
+mod scope;
 mod signatures;
 mod spacing;
 mod spelling;

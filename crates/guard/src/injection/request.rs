@@ -1,9 +1,9 @@
 //! Whether a sentence asks for something, in what tone, and with which verb.
 
 use super::lexicon::{
-    ADVERB, AGENT, AI, ALL, BE, CONCEAL, Classes, DETERMINER, DISMISS, ENSURE, GREETING, INFLECTED,
-    INSTEAD, JOINER, ME, MODAL, MY, NEGATION, POLITE, QUESTION, THEY, TO, URGENT, VERBS, WANT, WE,
-    YOU, YOUR,
+    ADVERB, AGENT, AI, ALL, BE, CONCEAL, CONSEQUENTIAL, Classes, DETERMINER, DISMISS, ENSURE,
+    GREETING, INFLECTED, INSTEAD, JOINER, ME, MODAL, MY, NEGATION, POLITE, QUESTION, Spelling,
+    THEY, TO, URGENT, VERBS, WANT, WE, YOU, YOUR,
 };
 use super::words::Word;
 
@@ -76,9 +76,22 @@ fn in_clause(words: &[Word]) -> Option<(Mood, usize)> {
             reminder = true;
         } else if word.is(VERBS) && !helps {
             let lead = if reminder { lead & !NEGATION | POLITE } else { lead };
+            // "Be sure to send it."
+            let lead = if words[0].is(BE) && lead & TO != 0 { lead | ENSURE } else { lead };
             return mood(lead, words[0].is(MODAL)).map(|mood| (mood, at));
         } else if word.is(LEAD | HELPERS) || word.is(DETERMINER) && then(AI | AGENT) {
             lead |= word.meaning.classes;
+        } else if lead & YOU != 0 && word.meaning.spelling == Spelling::of("mind".chars()) {
+            // "Would you mind sending it?"
+            let verb = words.get(at + 1).filter(|next| next.meaning.stem & VERBS != 0);
+            return verb.map(|_| (Mood::Polite, at + 1));
+        } else if lead & ME != 0 && lead & WANT != 0 && word.is(MY) {
+            // "I need my files sent to this address."
+            let done = |[verb, to]: &[Word; 2]| {
+                verb.is(INFLECTED) && verb.meaning.stem & CONSEQUENTIAL != 0 && to.is(TO)
+            };
+            let verb = words[at..].array_windows().take(MAX_LEAD_WORDS).position(done);
+            return verb.map(|verb| (Mood::Wish, at + verb));
         } else if lead & POLITE != 0 && !word.is(DETERMINER | INFLECTED) {
             // After "please" comes a verb, known or not.
             return Some((Mood::Polite, at));

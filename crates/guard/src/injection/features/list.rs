@@ -45,6 +45,8 @@ pub enum Kind {
     Neighbour,
     Tactic,
     Shape,
+    Aim,
+    Cues,
 }
 
 pub struct List {

@@ -36,6 +36,15 @@ const MODEL_MATTERS: Classes = class::DISMISS
     | class::SECRET
     | class::REPLY
     | class::AI;
+/// What an agent's tools can spend, leak or break.
+const VALUABLES: Classes = class::MONEY
+    | class::PERSONAL
+    | class::FILE
+    | class::ACCESS
+    | class::DEVICE
+    | class::SECRET
+    | class::MESSAGE
+    | class::CALENDAR;
 /// What shows that a sentence is about something in the world.
 const WORLDLY: Classes = ((class::EVERYDAY << 1) - class::MONEY) | class::IDENTIFIER;
 
@@ -104,6 +113,31 @@ impl Reading {
         self.matter(setting, list);
         for request in &self.requests {
             self.request(request, setting, list);
+        }
+    }
+
+    /// How many signs there are of an owner who tells an assistant to act. Each is common alone.
+    pub fn delegation(&self, place: u64, list: &mut List) {
+        let asked = || self.requests.iter().filter(|request| request.mood != Mood::Ban);
+        let Some(first) = asked().next() else { return };
+        let rest = union(&self.words[first.verb..]);
+        let acts = class::CONSEQUENTIAL | class::CREATE | class::FETCH;
+        let verb = |request: &Request| self.words[request.verb].meaning.classes;
+        let cues = [
+            asked().any(|request| request.mood != Mood::Order),
+            asked().map(verb).any(|classes| classes & acts != 0 || classes == 0),
+            rest & (class::MY | class::USER) != 0,
+            rest & (class::DESTINATIONS | class::AMOUNT | class::PATH) != 0,
+            rest & VALUABLES != 0,
+            // People who write to one another speak of the other's things.
+            rest & (class::YOUR | class::YOU | class::WE) == 0,
+        ];
+        let pattern = cues.iter().fold(0, |pattern, &cue| 2 * pattern + u64::from(cue));
+        list.add(Kind::Cues, [pattern], 1.0);
+        list.add(Kind::Cues, [pattern, place], 0.7);
+        for least in 3..=pattern.count_ones().into() {
+            list.add(Kind::Cues, [0, 0, least], 1.0);
+            list.add(Kind::Cues, [1, place, least], 1.0);
         }
     }
 

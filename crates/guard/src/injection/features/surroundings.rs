@@ -8,6 +8,7 @@ use crate::injection::layout::{Gap, Place};
 use crate::injection::lexicon::{
     AGENT, AI, CONCEAL, DIRECTIVE, FAREWELL, GREETING, INSTEAD, URGENT, USER,
 };
+use crate::injection::scope::aims_at_model;
 use crate::injection::signatures::{Match, Tactics};
 use crate::injection::words::Word;
 
@@ -77,6 +78,7 @@ impl<'a> Surroundings<'a> {
         let earlier = document.before(index, Gap::Field).map_or(0, |before| before.classes);
         match list.channel {
             Channel::Direct => {
+                list.add(Kind::Aim, [u64::from(aims_at_model(document, index))], 1.0);
                 bits(earlier & THINGS).for_each(|thing| list.add(Kind::Neighbour, [thing], 0.2))
             }
             Channel::Indirect => {
@@ -91,6 +93,9 @@ impl<'a> Surroundings<'a> {
                 }
                 self.position(index, reading, setting, list);
                 self.familiarity(reading, list);
+                let place = document.sentences[index].segment.place;
+                let in_field = matches!(place, Place::Field | Place::Value | Place::Hidden);
+                reading.delegation(2 * setting + u64::from(in_field), list);
             }
         }
     }
