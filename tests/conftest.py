@@ -1,6 +1,7 @@
 """Fixtures for the end-to-end tests. Run them with `scripts/test e2e`."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,10 @@ def machine():
     binary = Path(os.environ.get("STOCKADE_BINARY", DEFAULT_BINARY))
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
     os.umask(0o022)
+    # A run that was started in the background would pass its ignored signals on to the product.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGQUIT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
     try:
         machine = Machine(binary, worker)
     except NotIsolated as error:

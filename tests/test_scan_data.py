@@ -94,6 +94,8 @@ def test_types_patterns_and_exceptions_choose_the_finds(stockade):
         (["--model=toxicity", "-"], "", "stockade setup models toxicity"),
         (["--model=./absent", "-"], "", "absent/config.json"),
     ],
+    # Some hold a random key, and every worker must give a test the same name.
+    ids=lambda _: "",
 )
 def test_bad_input_is_explained(stockade, words, text, message):
     result = scan(stockade, *words, input=text)
