@@ -33,7 +33,7 @@ def test_changes_come_back_and_read_only_shares_stay_as_they_are(vm):
     assert (stat.S_IMODE(tool.st_mode), tool.st_uid) == (0o755, vm.account.uid)
     assert [path.read_text() for path in (data / "out", single)] == ["result\n", "one\ntwo\n"]
     assert fixed.read_text() == "fixed\n"
-    assert f"copied out to {vm.workspace}: 4 written, 1 removed" in result.stderr
+    assert f"copied out to {vm.workspace}: 3 written, 1 removed" in result.stderr
 
     again = vm.sh("cat ~/note; ! touch new", "--home=kept", "--workspace-mode=readonly")
     assert again.ok().stdout == "noted\n"
@@ -115,14 +115,15 @@ def test_what_cannot_be_copied_in_is_said(vm):
 def test_a_read_only_mount_in_the_workspace_cannot_be_written_from_behind(vm):
     kept = vm.write("protected/file", "original")
     script = """
-        cat protected/file; echo new > beside; cd /.stockade/trees/0 && test -e beside
-        sudo sh -c 'umount protected; echo changed > protected/file'
+        cat protected/file; echo new > beside
+        sudo sh -ec 'cd "$(dirname /.stockade/trees/*/beside)"; echo changed > protected/file'
     """
 
     result = vm.sh(script, f"--mount={kept.parent}").ok()
 
     assert result.stdout == kept.read_text() == "original"
     assert (vm.workspace / "beside").exists()
+    assert "protected/file: a sandbox may not change it" in result.stderr
 
 
 @only_as("user")

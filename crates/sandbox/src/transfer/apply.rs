@@ -127,6 +127,10 @@ impl Applier<'_> {
         if version.is_folder() && before == new {
             return Ok(());
         }
+        // The guest makes a mount point where another share covers this one.
+        if self.baseline.hidden.contains(path) && version.is_bare() {
+            return Ok(());
+        }
         self.check_allowed(path, new)?;
         let facts = self.tree.facts(path)?;
         let now = facts.map(|facts| self.state(path, facts)).transpose()?;

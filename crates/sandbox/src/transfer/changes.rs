@@ -114,6 +114,11 @@ impl Changes {
 }
 
 impl Version {
+    /// A folder, or an empty file.
+    pub fn is_bare(&self) -> bool {
+        self.is_folder() || (matches!(self.state, State::File { .. }) && self.content.1 == 0)
+    }
+
     pub fn is_folder(&self) -> bool {
         matches!(self.state, State::Folder { .. })
     }
