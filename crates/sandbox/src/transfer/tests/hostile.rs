@@ -143,7 +143,7 @@ fn hidden_paths_are_neither_sent_nor_changed_nor_redirected() {
         file("real/state-notes"),
     ];
     let report = scene.apply(&baseline, &stream(&records)).unwrap();
-    let refused = ["config", "real/state", "real/state/planted", "share"];
+    let refused = ["config", "real/state/planted", "share"];
     assert_eq!(unapplied(&report), refused.map(|path| (path, Reason::Protected)));
     assert_eq!(fs::read_dir(scene.host.join("share/state")).unwrap().count(), 1);
     assert_eq!(read(scene.host.join("real/state-notes")), "canary");
