@@ -15,6 +15,8 @@ from pathlib import Path
 from sealed import leave_the_network
 
 MEGABYTE = 1_000_000
+# All but names and addresses, which are found by their context.
+PATTERNED = "secrets,email,phone,credit_card,ssn,iban,ip_address"
 SUFFIXES = {".rs", ".py", ".c", ".h", ".js", ".ts", ".go", ".java"}
 # Each is repeated, to meet one rule's anchor as often as possible or to keep it reading.
 HOSTILE = [
@@ -88,20 +90,17 @@ def main() -> None:
         ]
         files = sources(options.sources)
         size = sum(map(len, files)) / MEGABYTE
-        print(
-            f"| {size:.0f} MB of source code | Stockade | Kingfisher | Ratio |\n|---|---|---|---|"
-        )
+        print(f"| {size:.0f} MB of source code | Kingfisher | Secrets and patterns | All types |")
+        print("|---|---|---|---|")
+        contenders = [kingfisher, [*stockade, f"--types={PATTERNED}"], stockade]
         for label, contents in (
             ("in bodies of 1 MB", bodies(files)),
             (f"as {len(files)} files", iter(files)),
         ):
             folder = write(work / "code", contents)
-            ours, theirs = net_seconds([stockade, kingfisher], folder, empty, options.rounds)
-            print(
-                f"| {label} | {size / ours:.0f} MB/s | {size / theirs:.0f} MB/s |",
-                f"{theirs / ours:.1f} |",
-                flush=True,
-            )
+            theirs, *ours = net_seconds(contenders, folder, empty, options.rounds)
+            cells = (f"{size / own:.0f} MB/s, {theirs / own:.1f} times" for own in ours)
+            print(f"| {label} | {size / theirs:.0f} MB/s | {' | '.join(cells)} |", flush=True)
 
         print("\n| Hostile input | 1 MB | 8 MB | Ratio, 8 if linear |\n|---|---|---|---|")
         for unit in HOSTILE:
