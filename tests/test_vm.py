@@ -103,7 +103,8 @@ def test_a_signal_gets_past_input_that_is_not_read(vm):
 def test_a_terminal_has_a_size_keys_and_job_control(vm):
     terminal = vm.terminal("--env=PS1=guest> ", "--", "bash", "--norc", "-i", rows=31, columns=97)
     terminal.expect("guest> ")
-    terminal.send("stty size; cat; echo $((6*7)); sleep 600\r")
+    # The sleeper speaks for itself, since bash loses a Ctrl-C that comes while it starts one.
+    terminal.send("stty size; cat; sh -c 'echo $((6*7)); exec sleep 600'\r")
     terminal.expect("31 97\r\n")
     terminal.send("typed\r")
     terminal.expect("typed\r\ntyped\r\n")
