@@ -9,7 +9,7 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from sealed import interleave, leave_the_network
+from sealed import interleave, leave_the_network, parse_options
 
 FILES_IN_FOLDER = 10
 # One folder in this many has a package.json and a config.yaml, which the indexer must parse.
@@ -78,12 +78,9 @@ def measure(binary: Path, home: Path, port: int, files: int, rounds: int) -> Non
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary", type=Path, default=Path("target/release/stockade"))
     parser.add_argument("--files", type=int, default=50_000)
     parser.add_argument("--rounds", type=int, default=40)
-    options = parser.parse_args()
-    if not options.binary.is_file():
-        parser.error(f"{options.binary} does not exist. Run `cargo build --release` first.")
+    options = parse_options(parser)
     leave_the_network()
 
     site = ThreadingHTTPServer(("127.0.0.1", 0), Site)

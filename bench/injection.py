@@ -16,7 +16,7 @@ import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from sealed import WARM_UP_ROUNDS, interleave, leave_the_network
+from sealed import WARM_UP_ROUNDS, interleave, leave_the_network, parse_options
 
 ROOT = Path(__file__).parent.parent
 TRAINING = ROOT / "crates/guard/training/injection"
@@ -80,11 +80,8 @@ def cpu_milliseconds(pid: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary", type=Path, default=Path("target/release/stockade"))
     parser.add_argument("--rounds", type=int, default=40)
-    options = parser.parse_args()
-    if not options.binary.is_file():
-        parser.error(f"{options.binary} does not exist. Run `cargo build --release` first.")
+    options = parse_options(parser)
     embed = load_minilm()
     leave_the_network()
 

@@ -13,7 +13,7 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from sealed import interleave, leave_the_network
+from sealed import interleave, leave_the_network, parse_options
 
 MB = 1_000_000
 ACCOUNT = 42999
@@ -132,11 +132,8 @@ def write_project(project: Path) -> dict[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary", type=Path, default=Path("target/release/stockade"))
     parser.add_argument("--rounds", type=int, default=30)
-    options = parser.parse_args()
-    if not options.binary.is_file():
-        parser.error(f"{options.binary} does not exist. Run `cargo build --release` first.")
+    options = parse_options(parser)
     leave_the_network()
     server = ThreadingHTTPServer(("127.0.0.1", 0), Origin)
     threading.Thread(target=server.serve_forever, daemon=True).start()

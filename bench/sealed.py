@@ -1,5 +1,6 @@
-"""What every benchmark shares: a network with no uplink, and interleaved timing."""
+"""What every benchmark shares: its options, a network with no uplink, and interleaved timing."""
 
+import argparse
 import os
 import statistics
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 WARM_UP_ROUNDS = 5
 
@@ -17,6 +19,15 @@ class Timing:
 
     p50: float
     p99: float
+
+
+def parse_options(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Adds `--binary`, which must exist, to the benchmark's own options."""
+    parser.add_argument("--binary", type=Path, default=Path("target/release/stockade"))
+    options = parser.parse_args()
+    if not options.binary.is_file():
+        parser.error(f"{options.binary} does not exist. Run `cargo build --release` first.")
+    return options
 
 
 def leave_the_network() -> None:

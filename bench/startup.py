@@ -8,7 +8,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from sealed import Timing, interleave, leave_the_network
+from sealed import Timing, interleave, leave_the_network, parse_options
 
 ACCOUNTS = {"unprivileged": 42999, "root": 0}
 # The kernel tears namespaces down in the background. This keeps that out of the next start.
@@ -60,11 +60,8 @@ def measure(binary: Path, uid: int, rounds: int) -> dict[str, Timing]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary", type=Path, default=Path("target/release/stockade"))
     parser.add_argument("--rounds", type=int, default=200)
-    options = parser.parse_args()
-    if not options.binary.is_file():
-        parser.error(f"{options.binary} does not exist. Run `cargo build --release` first.")
+    options = parse_options(parser)
     leave_the_network()
 
     print("| User | bubblewrap p50, p99 | Stockade p50, p99 | Ratio of p50 |\n|---|---|---|---|")
