@@ -4,7 +4,7 @@ use crate::draft::Draft;
 use crate::entry::Entry;
 use crate::error::{Place, PolicyError};
 use crate::host::parse_port;
-use crate::reader::Scalar::{Choice, Flag, Quantity, Text};
+use crate::reader::Scalar::{Choice, Flag, Quantity, Text, Verbatim};
 use crate::reader::Shape::{List, Map, One, Table, Tables};
 use crate::reader::{Key, Setting};
 use crate::redact_keys::{REDACT, TRANSFORM, begin_transform};
@@ -151,6 +151,13 @@ pub(crate) const SANDBOX: &[Key] = &[
         name: "mounts",
         about: "Host paths to show inside, each SRC[:DST][:rw]. Read-only without :rw.",
         shape: List(Text, |draft, value| add(&mut draft.sandbox.mounts, [Mount::parse(value)?])),
+    },
+    Key {
+        name: "volumes",
+        about: "Volumes of `stockade serve` to show inside, each ID[/FOLDER]:DST[:rw].",
+        shape: List(Text, |draft, value| {
+            add(&mut draft.sandbox.volumes, [Mount::parse_volume(value)?])
+        }),
     },
     Key {
         name: "env",
@@ -314,6 +321,21 @@ const SECRET: &[Key] = &[
         shape: One(Text, |draft, value| secret(draft).option(value, is_word)),
     },
     Key {
+        name: "prefix",
+        about: "For inject = \"bearer\" or \"header\": the text before the value, such as \"Token \".",
+        shape: One(Verbatim, |draft, value| secret(draft).set_prefix(value)),
+    },
+    Key {
+        name: "headers",
+        about: "Further headers for each request that gets the secret. Their values are not secret.",
+        shape: Map(|draft, name, value| secret(draft).add_header(name, value)),
+    },
+    Key {
+        name: "params",
+        about: "Further query parameters for each such request.",
+        shape: Map(|draft, name, value| secret(draft).add_param(name, value)),
+    },
+    Key {
         name: "other_credentials",
         about: "What happens to a request that brings its own credential to these hosts.",
         shape: One(Choice(&["refuse", "allow"]), |draft, value| {
@@ -395,6 +417,6 @@ fn variable_option(draft: &mut Draft, value: &Setting) -> Result<(), PolicyError
     secret(draft).option(value, is_word)
 }
 
-fn is_word(character: char) -> bool {
+pub(crate) fn is_word(character: char) -> bool {
     character.is_ascii_alphanumeric() || "-_.".contains(character)
 }

@@ -11,6 +11,7 @@ mod draft;
 mod entry;
 mod error;
 mod explain;
+mod extent;
 mod flags;
 mod groups;
 mod host;
@@ -63,6 +64,8 @@ pub use screening::{
     Screening, ToxicityPolicy, Waiver,
 };
 pub use screening_keys::{CODE_RULES, INJECTION_RULES};
-pub use secret::{DECOY, Injection, OtherCredentials, Refresh, SecretBinding};
+pub use secret::{
+    Companions, DECLAW_DECOY, DECOY, Injection, OtherCredentials, Refresh, SecretBinding,
+};
 pub use text::decode_text;
 pub use units::parse_duration;

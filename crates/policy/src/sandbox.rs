@@ -26,6 +26,9 @@ pub struct SandboxSettings {
     /// Safe as a file name.
     pub name: Option<String>,
     pub mounts: Vec<Mount>,
+    /// Their sources are relative to the folder of volumes, and have no `..`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<Mount>,
     /// Each name once.
     pub env: Vec<EnvSetting>,
     /// Further programs whose install folders are mounted: names to look up in `PATH`, or paths.
@@ -127,6 +130,16 @@ impl Mount {
             _ => return Err(setting.error("a mount is SRC[:DST][:rw], and DST is a full path")),
         };
         Ok(Self { source, target, writable: mode.is_some_and(|m| m.eq_ignore_ascii_case("rw")) })
+    }
+
+    pub(crate) fn parse_volume(setting: &Setting) -> Result<Self, PolicyError> {
+        let mut mount = Self::parse(&Setting { folder: Path::new(""), ..*setting })?;
+        mount.target = without_dots(&mount.target);
+        let is_plain = mount.source.components().all(|part| matches!(part, Component::Normal(_)));
+        if is_plain && mount.target.is_absolute() && mount.target.parent().is_some() {
+            return Ok(mount);
+        }
+        Err(setting.error("a volume is ID[/FOLDER]:DST[:rw], and DST is a full path below /"))
     }
 }
 

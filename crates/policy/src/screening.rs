@@ -40,6 +40,12 @@ pub struct Scanner {
     /// Whose replies are checked, beside model traffic. Empty for every host.
     pub hosts: Vec<Pattern>,
     pub skip_hosts: Vec<Pattern>,
+    /// If there are any, no other host's traffic is read, not even a model's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub only_hosts: Vec<Pattern>,
+    /// The body of a request that is not for a model is read too, as a user's words.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub all_requests: bool,
     #[serde(rename = "waive")]
     pub waivers: Vec<Waiver>,
 }
@@ -144,9 +150,10 @@ impl Screening {
 
     /// The scanner, if it reads such a request or its reply.
     pub fn at(&self, kind: ScannerKind, bound: Bound) -> Option<&Scanner> {
-        self.scanner(kind).filter(|Scanner { hosts, skip_hosts, .. }| {
+        self.scanner(kind).filter(|Scanner { hosts, skip_hosts, only_hosts, .. }| {
             let is_listed = hosts.is_empty() || bound.may_be_in(hosts);
             !bound.is_surely_in(skip_hosts)
+                && (only_hosts.is_empty() || bound.may_be_in(only_hosts))
                 && (bound.is_model || (is_listed && !kind.reads_only_models()))
         })
     }
@@ -159,6 +166,13 @@ impl Screening {
     pub fn enforces(&self, bound: Bound) -> bool {
         let mut scanners = ScannerKind::ALL.into_iter().filter_map(|kind| self.at(kind, bound));
         scanners.any(|scanner| scanner.action != ScanAction::Log)
+    }
+
+    /// The scanners that read the body of a request there which is not for a model.
+    pub fn of_other_requests(&self, bound: Bound) -> impl Iterator<Item = &Scanner> {
+        let scanners =
+            ScannerKind::ALL.map(|kind| self.at(kind, Bound { is_model: true, ..bound }));
+        scanners.into_iter().flatten().filter(|scanner| scanner.all_requests)
     }
 
     pub fn judge(&self) -> Option<&JudgePolicy> {

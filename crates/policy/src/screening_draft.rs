@@ -35,6 +35,8 @@ pub(crate) struct ScannerDraft {
     pub action: Option<ScanAction>,
     pub hosts: Vec<Entry>,
     pub skip_hosts: Vec<Entry>,
+    pub only_hosts: Vec<Entry>,
+    pub all_requests: bool,
     pub waivers: Vec<WaiverDraft>,
     pub task: Option<String>,
     pub threshold: Option<f64>,
@@ -134,6 +136,8 @@ impl ScannerDraft {
             }),
             hosts: inspected_hosts(&self.hosts, groups, unopened)?,
             skip_hosts: inspected_hosts(&self.skip_hosts, groups, &[])?,
+            only_hosts: inspected_hosts(&self.only_hosts, groups, unopened)?,
+            all_requests: self.all_requests,
             waivers: self.waivers.iter().map(waiver).collect::<Result<_, _>>()?,
         })
     }

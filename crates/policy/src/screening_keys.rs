@@ -3,7 +3,7 @@
 use crate::draft::Draft;
 use crate::error::PolicyError;
 use crate::keys::{add, add_entries, set};
-use crate::reader::Scalar::{Choice, Quantity, Text};
+use crate::reader::Scalar::{Choice, Flag, Quantity, Text};
 use crate::reader::Shape::{List, One, Table, Tables};
 use crate::reader::{Key, Setting};
 use crate::screening::{JudgeApi, ScanAction};
@@ -65,16 +65,24 @@ pub(crate) const INJECTION: &[Key] = &[
     },
     HOSTS,
     SKIP_HOSTS,
+    ONLY_HOSTS,
+    ALL_REQUESTS,
     waive(&[rule(INJECTION_RULES), WAIVER_HOST, WAIVER_TOOL]),
 ];
 
-pub(crate) const INVISIBLE_TEXT: &[Key] = &[action(&["strip", "block", "log"]), HOSTS, SKIP_HOSTS];
+pub(crate) const INVISIBLE_TEXT: &[Key] =
+    &[action(&["strip", "block", "log"]), HOSTS, SKIP_HOSTS, ONLY_HOSTS, ALL_REQUESTS];
 
-pub(crate) const CODE_SECURITY: &[Key] =
-    &[action(&["block", "log"]), SKIP_HOSTS, waive(&[rule(CODE_RULES), WAIVER_HOST, WAIVER_TOOL])];
+pub(crate) const CODE_SECURITY: &[Key] = &[
+    action(&["block", "log"]),
+    SKIP_HOSTS,
+    ONLY_HOSTS,
+    ALL_REQUESTS,
+    waive(&[rule(CODE_RULES), WAIVER_HOST, WAIVER_TOOL]),
+];
 
 pub(crate) const TOXICITY: &[Key] =
-    &[action(&["block", "log"]), THRESHOLD, MODEL, LABELS, SKIP_HOSTS];
+    &[action(&["block", "log"]), THRESHOLD, MODEL, LABELS, SKIP_HOSTS, ONLY_HOSTS, ALL_REQUESTS];
 
 const JUDGE: &[Key] = &[
     Key {
@@ -151,6 +159,21 @@ const SKIP_HOSTS: Key = Key {
     name: "skip_hosts",
     about: "Hosts whose traffic this scanner does not read.",
     shape: List(Text, |draft, value| add_entries(&mut table(draft).skip_hosts, value)),
+};
+
+const ONLY_HOSTS: Key = Key {
+    name: "only_hosts",
+    about: "The only hosts whose traffic this scanner reads, model requests included.",
+    shape: List(Text, |draft, value| add_entries(&mut table(draft).only_hosts, value)),
+};
+
+const ALL_REQUESTS: Key = Key {
+    name: "all_requests",
+    about: "Whether the bodies of requests that are not for a model are checked too.",
+    shape: One(Flag, |draft, value| {
+        table(draft).all_requests = value.text == "true";
+        Ok(())
+    }),
 };
 
 const WAIVER_HOST: Key = Key {

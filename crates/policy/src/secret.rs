@@ -1,5 +1,7 @@
 //! Which secret goes to which hosts, and how. No value is ever held here.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use crate::host::Destination;
@@ -8,6 +10,8 @@ use crate::permit::RequestPermit;
 
 /// What the guest finds in a brokered variable.
 pub const DECOY: &str = "stockade:vault-managed";
+/// What it finds there when a Declaw client made the sandbox. The gateway takes either.
+pub const DECLAW_DECOY: &str = "declaw:vault-managed";
 
 /// Ties a secret to the hosts that may receive it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -21,6 +25,21 @@ pub struct SecretBinding {
     pub inject: Injection,
     pub other_credentials: OtherCredentials,
     pub refresh: Option<Refresh>,
+    /// Goes before the value in a header.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefix: Option<String>,
+    #[serde(flatten)]
+    pub companions: Companions,
+}
+
+/// What is set on each request that gets the secret, such as an API's version. None of it is secret.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Companions {
+    /// Valid names in lower case, and valid values.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub params: BTreeMap<String, String>,
 }
 
 /// Where in a request the real value goes.
@@ -108,7 +127,7 @@ impl Injection {
         }
     }
 
-    fn header(&self) -> &str {
+    pub(crate) fn header(&self) -> &str {
         match self {
             Self::Header { header } => header,
             _ => "authorization",

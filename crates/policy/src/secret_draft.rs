@@ -9,7 +9,7 @@ use crate::host::Ports;
 use crate::pattern::{Hosts, Pattern};
 use crate::reader::Setting;
 use crate::sandbox::is_variable_name;
-use crate::secret::{Injection, OtherCredentials, Refresh, SecretBinding};
+use crate::secret::{Companions, Injection, OtherCredentials, Refresh, SecretBinding};
 
 /// A secret as written. Its keys may come in any order, so most checks wait for `bind`.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +23,8 @@ pub(crate) struct SecretDraft {
     pub options: BTreeMap<&'static str, (String, Place)>,
     pub other_credentials: OtherCredentials,
     pub refresh: Option<RefreshDraft>,
+    pub prefix: Option<String>,
+    pub companions: Companions,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -45,6 +47,25 @@ impl SecretDraft {
             return Err(setting.error(message).without_line());
         }
         self.options.insert(setting.key, (text.to_owned(), setting.place.clone()));
+        Ok(())
+    }
+
+    pub fn set_prefix(&mut self, value: &Setting) -> Result<(), PolicyError> {
+        self.prefix = Some(header_text(value)?);
+        Ok(())
+    }
+
+    pub fn add_header(&mut self, name: &Setting, value: &Setting) -> Result<(), PolicyError> {
+        let header = name.trimmed()?.to_ascii_lowercase();
+        if !header.chars().all(crate::keys::is_word) || TRANSPORT_HEADERS.contains(&&*header) {
+            return Err(name.error("this is not the name of a header that a secret may set"));
+        }
+        self.companions.headers.insert(header, header_text(value)?);
+        Ok(())
+    }
+
+    pub fn add_param(&mut self, name: &Setting, value: &Setting) -> Result<(), PolicyError> {
+        self.companions.params.insert(name.trimmed()?.into(), value.text.into());
         Ok(())
     }
 
@@ -82,7 +103,10 @@ impl SecretDraft {
             inject: self.injection()?,
             other_credentials: self.other_credentials,
             refresh: self.refresh.as_ref().map(RefreshDraft::finish).transpose()?,
+            prefix: self.prefix.clone(),
+            companions: self.companions.clone(),
         };
+        check_additions(&binding).map_err(|cause| self.place.error(cause))?;
         let repeated = |name| binding.variables().filter(|other| *other == name).count() > 1;
         if binding.variables().any(repeated) {
             return Err(self.place.error(
@@ -180,6 +204,25 @@ pub(crate) fn vault_name(setting: &Setting) -> Result<String, PolicyError> {
     }
     let message = "`name` names a vault entry: up to 128 letters, digits, `_`, `-` and `.`";
     Err(setting.error(message).without_line())
+}
+
+fn header_text(setting: &Setting) -> Result<String, PolicyError> {
+    if setting.text.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
+        return Ok(setting.text.into());
+    }
+    Err(setting.error(format!("`{}` takes printable ASCII only", setting.key)).without_line())
+}
+
+fn check_additions(binding: &SecretBinding) -> Result<(), &'static str> {
+    let SecretBinding { inject, prefix, companions, .. } = binding;
+    if prefix.is_some() && !matches!(inject, Injection::Bearer | Injection::Header { .. }) {
+        return Err("`prefix` has an effect only with inject = \"bearer\" or \"header\"");
+    }
+    let is_taken = match inject {
+        Injection::Query { param } => companions.params.contains_key(param),
+        _ => companions.headers.contains_key(inject.header()),
+    };
+    if is_taken { Err("`headers` or `params` would overwrite the secret itself") } else { Ok(()) }
 }
 
 fn bound_pattern(written: &Written) -> Result<Pattern, &'static str> {

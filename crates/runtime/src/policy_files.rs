@@ -78,6 +78,12 @@ pub fn load(
     file.compile(home, flags, cwd)
 }
 
+/// A policy that came from no file. Its relative paths start at the root.
+pub fn from_text(home: &Home, text: &str, flags: &Flags) -> Result<LoadedPolicy, LoadError> {
+    let file = PolicyFile::parse(Path::new("/policy"), text.as_bytes())?;
+    Ok(LoadedPolicy { file: None, ..file.compile(home, flags, Path::new("/"))? })
+}
+
 /// The `stockade.toml` in `folder`. A broken link counts, so that it is reported and not skipped.
 pub fn find(folder: &Path) -> Option<PathBuf> {
     let path = folder.join(DEFAULT_FILE);

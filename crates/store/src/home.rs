@@ -46,6 +46,11 @@ impl Home {
         Ok(folder)
     }
 
+    /// Holds a folder for each volume.
+    pub fn volumes_dir(&self) -> PathBuf {
+        self.state.join("volumes")
+    }
+
     /// The folders that a guest must never see. They need not exist.
     pub fn private_paths(&self) -> Vec<PathBuf> {
         let mut paths = vec![self.state.clone(), self.config.clone()];

@@ -76,6 +76,12 @@ impl Fetcher {
         ))
     }
 
+    /// For a site that someone other than the operator chose: only public addresses are dialled.
+    pub fn public_only(self) -> Self {
+        self.0.reach.get_or_init(|| Reach::Public);
+        self
+    }
+
     /// Changes how long the site may stay silent.
     pub fn with_silence(self, silence: Duration) -> Self {
         Self(self.0, silence)

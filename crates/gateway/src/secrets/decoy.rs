@@ -5,7 +5,7 @@ use std::fmt;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use stockade_policy::DECOY;
+use stockade_policy::{DECLAW_DECOY, DECOY};
 use zeroize::Zeroizing;
 
 /// What the guest holds in place of a real value.
@@ -18,7 +18,7 @@ pub enum Decoy {
 
 impl Decoy {
     pub fn parse(text: &str) -> Option<Self> {
-        match text.strip_prefix(DECOY)? {
+        match DECOYS.iter().find_map(|decoy| text.strip_prefix(decoy))? {
             "" => Some(Self::Secret),
             rest => rest.strip_prefix(TOKEN_MARK)?.parse().ok().map(Self::Token),
         }
@@ -65,7 +65,8 @@ impl Credential {
         if scheme.starts_with("AWS4-") {
             let access_key =
                 rest.strip_prefix("Credential=").and_then(|scope| scope.split('/').next());
-            let is_ours = access_key == Some(DECOY) && rest.matches("Credential=").count() == 1;
+            let is_ours = access_key.and_then(Decoy::parse) == Some(Decoy::Secret)
+                && rest.matches("Credential=").count() == 1;
             return if is_ours { Self::SignedWithDecoy } else { Self::Other };
         }
         // As in `Token token="..."`.
@@ -91,7 +92,7 @@ impl Credential {
             return Self::Other;
         };
         // The decoy has a colon of its own, so `https://DECOY@host` arrives as a user and a password.
-        let skip = if login.starts_with(DECOY) { DECOY.len() } else { 0 };
+        let skip = DECOYS.iter().find(|decoy| login.starts_with(**decoy)).map_or(0, |it| it.len());
         let colon = login[skip..].find(':').map_or(login.len(), |at| skip + at);
         let (user, password) = (&login[..colon], login.get(colon + 1..).unwrap_or_default());
         match (Decoy::parse(user), Decoy::parse(password)) {
@@ -137,6 +138,7 @@ impl Template {
     }
 }
 
+pub const DECOYS: [&str; 2] = [DECOY, DECLAW_DECOY];
 pub const BASIC_PREFIX: &[u8] = b"Basic ";
 
 /// Short enough for a scheme or a label, and too short for a key.

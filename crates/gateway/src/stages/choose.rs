@@ -5,6 +5,7 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
 use ring::digest;
 use stockade_policy::{AttachPermit, Injection, SecretBinding};
+use stockade_store::SecretValue;
 
 use super::attach::{Edit, Signature, unusable};
 use super::exchange::unheld;
@@ -35,9 +36,22 @@ impl Stage<Request<Body>> for ChooseCredentials {
                 Injection::SigV4 { .. } => prepare_signature(exchange, binding, request).await?,
                 _ => inject_header(exchange, binding, request.headers())?,
             }
+            add_companions(exchange, binding)?;
         }
         Ok(())
     }
+}
+
+fn add_companions(exchange: &mut Exchange, binding: &SecretBinding) -> Result<(), Rejection> {
+    for (name, value) in &binding.companions.headers {
+        let name = name.parse().map_err(|error| unusable(&binding.name, error))?;
+        let value = value.parse().map_err(|error| unusable(&binding.name, error))?;
+        exchange.edits.push(Edit::Header(name, value));
+    }
+    for (name, value) in &binding.companions.params {
+        exchange.edits.push(Edit::Parameter(name.clone(), SecretValue::new(value.as_bytes())));
+    }
+    Ok(())
 }
 
 /// A token's decoy is replaced in any mode, and the secret's own in the default mode.
@@ -83,6 +97,7 @@ fn inject_header(
         (Injection::Header { .. }, _) => Template::plain("", ""),
         _ => Template::plain("Bearer ", ""),
     };
+    let template = binding.prefix.as_ref().map_or(template, |prefix| Template::plain(prefix, ""));
     set_header(exchange, binding, Decoy::Secret, name, &template)
 }
 

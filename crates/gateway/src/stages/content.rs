@@ -117,6 +117,7 @@ impl Exchange {
     /// Whether a body that cannot be read must be refused.
     pub(super) fn must_inspect(&self) -> bool {
         self.treatment().enforces()
+            || self.enforces_on_other_requests()
             || (self.model.is_some() && self.policy.screening.enforces(self.bound()))
             || self.transformations(Direction::Outbound).next().is_some()
             || (self.model.is_some() && self.policy.redact.provider_tools == ProviderTools::Refuse)
@@ -163,6 +164,7 @@ fn should_hold(exchange: &Exchange, request: &Request<Body>) -> bool {
     let may_be_model =
         request.method() == Method::POST && signs.into_iter().filter(|sign| *sign).count() >= 2;
     let is_rewritten = exchange.treatment().rewrites()
+        || exchange.enforces_on_other_requests()
         || exchange.transformations(Direction::Outbound).next().is_some();
     let only_streams =
         media.starts_with("application/grpc") || media.starts_with("application/x-git-");

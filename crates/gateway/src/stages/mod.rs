@@ -46,6 +46,7 @@ pub async fn outbound(
     run::<transform::Transform, _>(exchange, request).await?;
     run::<redact::Redact, _>(exchange, request).await?;
     run::<screening::ScreenRequest, _>(exchange, request).await?;
+    run::<screening::ScreenOtherRequest, _>(exchange, request).await?;
     // The exchange lasts as long as the reply does, and no stage below reads this.
     exchange.content = None;
     run::<decode::LimitEncodings, _>(exchange, request).await?;

@@ -2,11 +2,11 @@
 
 use http::header::{COOKIE, SEC_WEBSOCKET_PROTOCOL, SET_COOKIE};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
-use stockade_policy::{DECOY, Injection, OtherCredentials};
+use stockade_policy::{Injection, OtherCredentials};
 
 use super::{Exchange, Stage};
 use crate::rejection::{Rejection, rule};
-use crate::secrets::decoy::{Credential, Decoy};
+use crate::secrets::decoy::{Credential, DECOYS, Decoy};
 use crate::secrets::places;
 use crate::web::body::Body;
 use crate::web::headers;
@@ -119,7 +119,8 @@ fn survey(exchange: &Exchange, request: &Request<Body>) -> Survey {
     let mut protocols =
         headers::items(request.headers(), &SEC_WEBSOCKET_PROTOCOL).map(String::from_utf8_lossy);
     if protocols.any(|item| {
-        (item.contains("api-key.") || item.contains("bearer.")) && !item.ends_with(DECOY)
+        (item.contains("api-key.") || item.contains("bearer."))
+            && !DECOYS.iter().any(|decoy| item.ends_with(decoy))
     }) {
         survey.other = Some(format!("the header {SEC_WEBSOCKET_PROTOCOL}"));
     }

@@ -11,7 +11,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use stockade_policy::{Isolation, Policy, SandboxSettings, WorkspaceMode};
+use stockade_policy::{Isolation, Mount, Policy, SandboxSettings, WorkspaceMode};
 use stockade_sandbox::GeneratedFile;
 use stockade_sandbox::agent::{Command, Process, Streams};
 use stockade_sandbox::host_image::Shares;
@@ -179,9 +179,20 @@ impl Blueprint<'_> {
             named_workspace: self.policy.sandbox.workspace.as_deref(),
             workspace_writable: self.is_workspace_writable(),
             mounts: &self.policy.sandbox.mounts,
+            volumes: self.volumes()?,
             persistent_home: self.persistent_home()?,
             private_paths: self.home.private_paths(),
         })
+    }
+
+    /// Only the folder of volumes is resolved, so that a link inside one fails the mount.
+    fn volumes(&self) -> Result<Vec<Mount>, RuntimeError> {
+        let place = |volume: &Mount| {
+            let folder = self.home.volumes_dir().canonicalize();
+            let folder = folder.map_err(RuntimeError::io("find the volumes"))?;
+            Ok(Mount { source: folder.join(&volume.source), ..volume.clone() })
+        };
+        self.policy.sandbox.volumes.iter().map(place).collect()
     }
 
     /// The folder behind `--home`, made if it is new.

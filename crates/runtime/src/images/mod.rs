@@ -7,7 +7,7 @@ mod import;
 mod oci;
 mod registry;
 
-pub use build::{Additions, Bootstrap, Build, Instructions, RECIPES};
+pub use build::{Additions, Bootstrap, Build, FindBase, Instructions, RECIPES};
 pub use import::{Imported, import};
 pub use registry::{Login, Pull};
 use stockade_sandbox::image::{Image, ImageStore};
@@ -43,7 +43,8 @@ fn find_or_pull(home: &Home, name: &str, progress: Progress<'_>) -> Result<Image
         return Ok(image);
     }
     progress(&format!("Pulling {}, which is not in the store", stockade_store::escape(name)));
-    Pull { reference: name, name: None, login: None, plain_http: false }.run(home, progress)
+    Pull { reference: name, name: None, login: None, plain_http: false, is_untrusted: false }
+        .run(home, progress)
 }
 
 /// As `12.3 MiB`.

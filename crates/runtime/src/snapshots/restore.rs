@@ -92,7 +92,11 @@ impl Restore<'_> {
         };
         if self.as_fork {
             settings.workspace_mode = Some(WorkspaceMode::Readonly);
-            settings.mounts.iter_mut().for_each(|mount| mount.writable = false);
+            settings
+                .mounts
+                .iter_mut()
+                .chain(&mut settings.volumes)
+                .for_each(|mount| mount.writable = false);
             settings.home = None;
             settings.publish.clear();
         }

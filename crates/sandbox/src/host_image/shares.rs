@@ -16,6 +16,8 @@ pub struct Shares<'a> {
     pub named_workspace: Option<&'a Path>,
     pub workspace_writable: bool,
     pub mounts: &'a [Mount],
+    /// Folders of Stockade's own state that are there to be shown.
+    pub volumes: Vec<Mount>,
     /// A folder that takes the place of the guest's home.
     pub persistent_home: Option<PathBuf>,
     /// Stockade's own state, which no mount may show.
@@ -54,6 +56,8 @@ impl Shares<'_> {
     ) -> Result<Vec<Entry>> {
         masks::refuse_private_sources(&asked, &self.private_paths)?;
         entries.extend(asked);
+        let volume = |it: &Mount| Entry::new(&it.target, shared(&it.source, it.writable));
+        entries.extend(self.volumes.iter().map(volume));
         // A mount must come after those above it. Of equals, the one asked for ends up on top.
         entries.sort_by_key(|entry| entry.target.components().count());
         let masks = masks::over(&entries, &self.private_paths)?;

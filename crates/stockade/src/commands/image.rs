@@ -94,8 +94,13 @@ pub fn run(Args { action, quiet }: Args) -> Outcome {
     match action {
         Action::Pull { reference, name, user, plain_http } => {
             let login = user.map(read_login).transpose()?;
-            let pull =
-                Pull { reference: reference.trim(), name: name.as_deref(), login, plain_http };
+            let pull = Pull {
+                reference: reference.trim(),
+                name: name.as_deref(),
+                login,
+                plain_http,
+                is_untrusted: false,
+            };
             let image = pull.run(&home, progress).map_err(failure)?;
             report(&image, pull.name.unwrap_or(pull.reference))?;
         }

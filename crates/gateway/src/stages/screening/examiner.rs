@@ -35,6 +35,8 @@ pub struct Scene {
     destination: Destination,
     path: CanonicalPath,
     is_model: bool,
+    /// Only the scanners with `all_requests` take part.
+    is_other_request: bool,
     /// Says where the request goes.
     request: Event,
 }
@@ -63,12 +65,22 @@ impl std::ops::Deref for Examiner {
 
 impl Examiner {
     pub fn new(exchange: &Exchange) -> Self {
+        Self::of(exchange, false)
+    }
+
+    /// For the body of a request that is not for a model, which is read as if it were.
+    pub fn for_other_request(exchange: &Exchange) -> Self {
+        Self::of(exchange, true)
+    }
+
+    fn of(exchange: &Exchange, is_other_request: bool) -> Self {
         Self(Arc::new(Scene {
             core: exchange.core().clone(),
             policy: exchange.policy.clone(),
             destination: exchange.connection.destination.clone(),
             path: exchange.permit.path().clone(),
-            is_model: exchange.model.is_some(),
+            is_model: exchange.model.is_some() || is_other_request,
+            is_other_request,
             request: exchange.describe(Event::new(Kind::Injection, Verdict::Allow, "")),
         }))
     }
@@ -140,7 +152,8 @@ impl Examiner {
 
 impl Scene {
     pub fn scanner(&self, kind: ScannerKind) -> Option<&Scanner> {
-        self.policy.screening.at(kind, self.bound())
+        let scanner = self.policy.screening.at(kind, self.bound());
+        scanner.filter(|scanner| scanner.all_requests || !self.is_other_request)
     }
 
     pub fn action(&self, kind: ScannerKind) -> Option<ScanAction> {

@@ -10,6 +10,7 @@ mod hit;
 mod judge;
 mod model_gate;
 mod model_watch;
+mod other_request;
 mod reply;
 mod request;
 mod scorer;
@@ -21,6 +22,7 @@ use std::sync::{Arc, Mutex};
 
 pub use command::DangerousCommand;
 pub(super) use gate::Gate;
+pub(super) use other_request::ScreenOtherRequest;
 pub(super) use reply::ScreenReply;
 pub(super) use request::{ScreenRequest, screened};
 pub use scorer::{Scorer, Scorers, UnknownLabel};

@@ -65,6 +65,12 @@ pub(in crate::backend) fn begin(
 
 fn check_settings(settings: &SandboxSettings) -> Result<(), RuntimeError> {
     backend::refuse_tools(settings)?;
+    if !settings.volumes.is_empty() {
+        return Err(RuntimeError::refused(
+            "a VM shares no folder with the host, so a volume cannot be mounted in it",
+            "Attach the volume in the mode `copy`.",
+        ));
+    }
     if settings.image.is_some() && backend::named_image(settings).is_none() {
         return Err(RuntimeError::refused(
             "a VM cannot use the `host` image",

@@ -37,7 +37,12 @@ pub struct Build<'a> {
     pub progress: Progress<'a>,
     /// Is told of each sandbox once it has ended.
     pub on_summary: &'a dyn Fn(&Summary),
+    /// For a build that is not the operator's own: where its base comes from. Such a build gets
+    /// no host variable and no package mirror beyond its policy, and leaves nothing in the cache.
+    pub tenant: Option<FindBase<'a>>,
 }
+
+pub type FindBase<'a> = &'a dyn Fn(&str) -> Result<Image>;
 
 pub enum Instructions {
     /// On top of the built-in recipe, if the image has the name of one.
@@ -62,6 +67,7 @@ impl<'a> Build<'a> {
             uses_cache: true,
             progress,
             on_summary: &|_| {},
+            tenant: None,
         }
     }
 
@@ -83,10 +89,14 @@ impl<'a> Build<'a> {
         Ok(image)
     }
 
+    fn base(&self, name: &str) -> Result<Image> {
+        self.tenant.map_or_else(|| obtain(self.home, name, self.progress), |find| find(name))
+    }
+
     fn extend(&self, name: &ImageName, additions: &Additions) -> Result<Image> {
         let additions = additions.with_recipe(name.as_str())?;
         let base = match (additions.from.as_deref(), name.as_str()) {
-            (Some(from), _) => obtain(self.home, from, self.progress)?,
+            (Some(from), _) => self.base(from)?,
             (None, "base") => {
                 match find_or_pull(self.home, &recipes::upstream_base(), self.progress) {
                     Ok(upstream) => upstream,
@@ -96,7 +106,7 @@ impl<'a> Build<'a> {
                     }
                 }
             }
-            (None, _) => obtain(self.home, "base", self.progress)?,
+            (None, _) => self.base("base")?,
         };
         self.add(&base, &additions)
     }
@@ -114,7 +124,7 @@ impl<'a> Build<'a> {
 
     fn add(&self, base: &Image, additions: &Additions) -> Result<Image> {
         let mut flags = self.flags.clone();
-        if !additions.packages.is_empty() {
+        if !additions.packages.is_empty() && self.tenant.is_none() {
             let mirrors = recipes::mirrors(&base.contents()?)?;
             (self.progress)(&format!(
                 "Allowing the image's package mirrors: {}",
@@ -160,7 +170,7 @@ impl<'a> Build<'a> {
         }
         let base = match &*dockerfile.base {
             "scratch" => None,
-            name => Some(obtain(self.home, name, self.progress)?),
+            name => Some(self.base(name)?),
         };
         let config = base.as_ref().map_or_else(ImageConfig::default, |base| base.config().clone());
         let plan = dockerfile.plan(&shown, config).map_err(faulty)?;

@@ -43,7 +43,7 @@ pub(super) fn run(
         policy: policy(build, flags, empty.path())?,
         command: &["image", "build", build.name].map(OsString::from),
         current_folder: empty.path(),
-        host_variable: &|name| std::env::var_os(name),
+        host_variable: &|name| std::env::var_os(name).filter(|_| build.tenant.is_none()),
     };
     let layer =
         tempfile::tempfile_in(scratch).map_err(RuntimeError::io("make a file for the changes"))?;

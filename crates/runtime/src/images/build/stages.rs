@@ -58,7 +58,8 @@ impl Stages<'_> {
         // A note beside the base says what the same stage led to before.
         let inputs = (&layers, commands.iter().map(Step::command).collect::<Vec<_>>(), config);
         let key = Digest::of(&serde_json::to_vec(&inputs).map_err(RuntimeError::part)?);
-        let note = base.map(|base| base.cache_folder().join(format!("stage-v1-{}", key.hex())));
+        let shared = base.filter(|_| self.build.tenant.is_none());
+        let note = shared.map(|base| base.cache_folder().join(format!("stage-v1-{}", key.hex())));
         let noted = note.as_ref().filter(|_| uses_cache).and_then(|it| fs::read_to_string(it).ok());
         if let Some(image) = noted.map(|id| store.find(&id)).transpose()?.flatten() {
             commands.iter().for_each(|step| progress(&format!("{} (cached)", step.label)));

@@ -25,6 +25,8 @@ pub struct Pull<'a> {
     /// In place of the one that `docker login` saved.
     pub login: Option<Login>,
     pub plain_http: bool,
+    /// Someone other than the operator asks: no saved login is used, and no private address dialled.
+    pub is_untrusted: bool,
 }
 
 impl Pull<'_> {
@@ -62,7 +64,7 @@ impl Pull<'_> {
     ) -> io::Result<(Session<'a>, Vec<u8>)> {
         let version = reference.digest.as_ref().map_or(reference.tag.clone(), Digest::to_string);
         let over = |scheme| -> io::Result<_> {
-            let session = Session::new(reference, scheme, self.login.as_ref())?;
+            let session = Session::new(reference, scheme, self)?;
             let reply = session.get(&format!("manifests/{version}"))?;
             Ok((session, oci::read_small("manifest", reply, reference.digest.as_ref())?))
         };

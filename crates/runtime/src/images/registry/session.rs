@@ -8,6 +8,7 @@ use serde::Deserialize;
 use stockade_gateway::fetch::{Fetcher, HeaderMap, Reply, StatusCode, Url};
 use stockade_sandbox::image::Digest;
 
+use super::Pull;
 use super::login::Login;
 use super::reference::Reference;
 use crate::images::oci::{self, Blobs, invalid, quoted};
@@ -23,6 +24,7 @@ pub(super) struct Session<'a> {
     fetcher: Fetcher,
     /// Else a saved one is looked for, and only once the registry asks.
     login: Option<&'a Login>,
+    is_untrusted: bool,
     authorization: RefCell<Option<HeaderValue>>,
 }
 
@@ -33,14 +35,19 @@ struct Grant {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(
-        reference: &'a Reference,
-        scheme: &str,
-        login: Option<&'a Login>,
-    ) -> io::Result<Self> {
+    pub fn new(reference: &'a Reference, scheme: &str, pull: &'a Pull<'_>) -> io::Result<Self> {
         let site = reference.site(scheme).map_err(invalid)?;
         let fetcher = Fetcher::new(&site).map_err(unreachable)?;
-        Ok(Self { reference, site, fetcher, login, authorization: RefCell::new(None) })
+        let (login, is_untrusted) = (pull.login.as_ref(), pull.is_untrusted);
+        let fetcher = if is_untrusted { fetcher.public_only() } else { fetcher };
+        Ok(Self {
+            reference,
+            site,
+            fetcher,
+            login,
+            is_untrusted,
+            authorization: RefCell::new(None),
+        })
     }
 
     /// `path` starts at the repository.
@@ -66,6 +73,7 @@ impl<'a> Session<'a> {
     fn answer_challenge(&self, reply: &Reply) -> io::Result<HeaderValue> {
         let login = match self.login {
             Some(login) => Some(login.clone()),
+            None if self.is_untrusted => None,
             None => Login::saved_for(&self.reference.registry)?,
         };
         let basic = login.map(|login| secret_header(login.basic_header())).transpose()?;

@@ -98,6 +98,7 @@ pub fn run(args: Args, home: &Home, quiet: bool, progress: Progress<'_>) -> Resu
         }
     };
     let build = Build {
+        tenant: None,
         home,
         name: &args.name,
         instructions,

@@ -70,6 +70,7 @@ fn sandbox(settings: &SandboxSettings) -> Vec<Row> {
         home,
         name,
         mounts,
+        volumes,
         env,
         tools,
         publish,
@@ -92,6 +93,13 @@ fn sandbox(settings: &SandboxSettings) -> Vec<Row> {
         &mut mounts.iter().map(|mount| {
             let access = if mount.writable { "WRITABLE" } else { "read-only" };
             format!("{} at {}, {access}", host_path(&mount.source), mount.target.display())
+        }),
+    );
+    add(
+        "volume",
+        &mut volumes.iter().map(|volume| {
+            let access = if volume.writable { "WRITABLE" } else { "read-only" };
+            format!("{} at {}, {access}", volume.source.display(), volume.target.display())
         }),
     );
     add(

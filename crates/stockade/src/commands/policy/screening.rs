@@ -33,10 +33,13 @@ pub fn actions(label: &'static str, actions: &BTreeMap<&str, ScanAction>) -> Opt
     (!parts.is_empty()).then(|| (label, format!("{} (guardrails)", parts.join(", "))))
 }
 
-fn scanner(Scanner { action, hosts, skip_hosts, waivers }: &Scanner) -> Vec<String> {
+fn scanner(table: &Scanner) -> Vec<String> {
+    let Scanner { action, hosts, skip_hosts, only_hosts, all_requests, waivers } = table;
     let mut lines = vec![format!("{} (a guardrail)", word(action))];
     lines.extend((!hosts.is_empty()).then(|| format!("only at models and {}", list(hosts))));
     lines.extend((!skip_hosts.is_empty()).then(|| format!("NOT at {}", list(skip_hosts))));
+    lines.extend((!only_hosts.is_empty()).then(|| format!("ONLY at {}", list(only_hosts))));
+    lines.extend(all_requests.then(|| "in the body of any request too".to_owned()));
     lines.extend(waivers.iter().map(|Waiver { rule, host, tool }| {
         let at = if host.is_empty() { String::new() } else { format!(" at {}", list(host)) };
         let tool = tool.as_ref().map_or(String::new(), |tool| format!(" for the tool {tool}"));
