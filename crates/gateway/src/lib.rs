@@ -32,4 +32,4 @@ pub use gateway::{Gateway, GatewayConfig, GatewayError, Listeners, Wall};
 pub use secrets::{Secrets, SecretsError};
 pub use stages::screening::{DangerousCommand, Scorer, Scorers, UnknownLabel};
 pub use trust_bundle::{JAVA_KEYSTORE_PATHS, SYSTEM_BUNDLE_PATHS, TrustBundle, TrustBundleError};
-pub use upstream::{UpstreamProxy, UpstreamProxyError};
+pub use upstream::{UpstreamProxy, UpstreamProxyError, keep_sandboxes_from};

@@ -19,6 +19,7 @@ pub mod rule {
     pub const BAD_REQUEST: &str = "bad-request";
     pub const GUEST_TLS: &str = "guest-tls";
     pub const WITHDRAWN: &str = "withdrawn";
+    pub const OWN_API: &str = "own-api";
     pub const FLOOD: &str = "flood";
 
     pub const SECRET_ATTACHED: &str = "secret-attached";

@@ -128,10 +128,11 @@ pub(crate) const SANDBOX: &[Key] = &[
     Key {
         name: "workspace_mode",
         about: "What becomes of writes to the workspace.",
-        shape: One(Choice(&["review", "direct", "readonly"]), |draft, value| {
+        shape: One(Choice(&["review", "direct", "readonly", "none"]), |draft, value| {
             let mode = match value.text {
                 "review" => WorkspaceMode::Review,
                 "direct" => WorkspaceMode::Direct,
+                "none" => WorkspaceMode::None,
                 _ => WorkspaceMode::Readonly,
             };
             set(&mut draft.sandbox.workspace_mode, mode)

@@ -68,6 +68,8 @@ pub enum WorkspaceMode {
     Review,
     Direct,
     Readonly,
+    /// There is no workspace, and commands start in the guest's home.
+    None,
 }
 
 /// A host path that is visible inside.

@@ -20,13 +20,12 @@ use crate::environment::{self, Environment};
 use crate::known::{KnownIndex, Sources};
 use crate::policy_files::LoadedPolicy;
 use crate::publish::{self, PublishedPort};
+use crate::run::Closer;
+use crate::shared::Tasks;
 use crate::snapshots::{Origin, Resumed};
 use crate::supervisor::{State, Supervisor, checked_command};
 use crate::wall_link::{self, KernelWall};
 use crate::{Run, RuntimeError, redaction};
-
-/// One agent's traffic does not need a thread for each core of a large machine.
-const MAX_GATEWAY_THREADS: usize = 4;
 
 pub struct Launch<'a> {
     pub home: &'a Home,
@@ -51,7 +50,7 @@ struct Checked {
 }
 
 impl Launch<'_> {
-    /// Starts no command yet. Call it from a thread that outlives the sandbox.
+    /// Starts no command yet. Call it from a thread that outlives the sandbox: see [`crate::shared`].
     pub fn start(self) -> Result<Run, RuntimeError> {
         self.start_from(None)
     }
@@ -72,7 +71,7 @@ impl Launch<'_> {
         let record = NewSandbox {
             name: settings.name.clone(),
             backend: starting.name().into(),
-            workspace: Some(checked.workspace.clone()),
+            workspace: backend::has_workspace(settings).then(|| checked.workspace.clone()),
             command: known.command_mask().apply(command),
         };
         let audit = Chain::begin(self.home, record)?;
@@ -85,15 +84,11 @@ impl Launch<'_> {
 
     fn check(&self, resumed: Option<Resumed>) -> Result<Checked, RuntimeError> {
         let policy = &self.policy.policy;
-        let user_home = user_home();
         let lookup = |name: &str| (self.host_variable)(name).map(OsString::into_vec);
         let secrets = Secrets::load(policy, self.home, lookup).map_err(RuntimeError::part)?;
+        let (user_home, workspace) = self.places()?;
         Ok(Checked {
-            workspace: choose_workspace(
-                policy.sandbox.workspace.as_deref(),
-                self.current_folder,
-                &user_home,
-            )?,
+            workspace,
             passed: match &resumed {
                 Some(resumed) => resumed.passed.clone(),
                 None => environment::passed(&policy.sandbox.env, &secrets)?,
@@ -106,6 +101,24 @@ impl Launch<'_> {
             user_home,
             secrets,
         })
+    }
+
+    /// The guest's home, and the workspace. Where none is shared, the home stands for it.
+    fn places(&self) -> Result<(PathBuf, PathBuf), RuntimeError> {
+        let settings = &self.policy.policy.sandbox;
+        let named = settings.workspace.as_deref();
+        if backend::has_workspace(settings) {
+            let user_home = user_home();
+            let workspace = choose_workspace(named, self.current_folder, &user_home)?;
+            return Ok((user_home, workspace));
+        }
+        match named {
+            None => Ok((backend::OWN_HOME.into(), backend::OWN_HOME.into())),
+            Some(_) => Err(RuntimeError::invalid(
+                "a workspace is named, but the workspace mode is `none`",
+                "Leave one of them out.",
+            )),
+        }
     }
 
     fn bring_up(
@@ -129,7 +142,7 @@ impl Launch<'_> {
         } = checked;
         let LoadedPolicy { policy, groups, extra_roots_pem, source, .. } = self.policy;
 
-        let tasks = async_runtime().map_err(RuntimeError::io("start the gateway's threads"))?;
+        let tasks = Tasks::new().map_err(RuntimeError::io("start the gateway's threads"))?;
         let context = tasks.enter();
         warnings.extend(redaction::names_warning(&policy.redact, names.is_some()));
         let gateway = Gateway::new(GatewayConfig {
@@ -154,23 +167,32 @@ impl Launch<'_> {
             .map_err(RuntimeError::io("follow the wall's log"))?;
 
         warnings.extend(policy.warnings.iter().cloned().chain(secrets.warnings()));
-        let in_workspace = self.current_folder.starts_with(&workspace);
+        let folder = match variables.iter().rfind(|(name, _)| name == "HOME") {
+            Some((_, home)) if !backend::has_workspace(&policy.sandbox) => home.into(),
+            _ if self.current_folder.starts_with(&workspace) => self.current_folder.into(),
+            _ => workspace.clone(),
+        };
         let (family, vault_entries) = resumed
             .map_or((audit.id().into(), Vec::new()), |from| (from.family, from.vault_entries));
         let supervisor = Arc::new(Supervisor {
             origin: Origin {
                 home: self.home.clone(),
                 policy: source,
-                workspace: workspace.clone(),
+                workspace,
                 command: self.command.into(),
                 passed: passed.clone(),
                 family,
                 vault_entries,
             },
             environment: environment::build(audit.name(), variables, passed, &secrets),
-            folder: if in_workspace { self.current_folder.into() } else { workspace },
-            state: Mutex::new(State { policy, paused: false }),
+            folder,
+            state: Mutex::new(State { policy, paused_by: Vec::new() }),
             ended_by: OnceLock::new(),
+            is_paused: Default::default(),
+            ending: Default::default(),
+            finished: Default::default(),
+            tasks: tasks.clone(),
+            uploads: known.uploads(),
             command_mask: known.command_mask(),
             audit: audit.clone(),
             backend,
@@ -179,15 +201,16 @@ impl Launch<'_> {
             secrets,
             groups,
         });
+        let closer = Closer(supervisor.clone());
         for port in published {
-            port.serve(Arc::downgrade(&supervisor)).map_err(RuntimeError::io("publish a port"))?;
+            port.serve(&supervisor).map_err(RuntimeError::io("publish a port"))?;
         }
         supervisor.enforce_timeout();
         let control = ControlSocket::open(self.home, &supervisor)?;
         drop(context);
         known.wait_for_head_start();
         warnings.extend(known.take_warnings());
-        Ok(Run { supervisor, known, refusals, control, tasks, warnings })
+        Ok(Run { closer, supervisor, known, refusals, control, tasks, warnings })
     }
 
     fn build_sandbox(
@@ -226,12 +249,4 @@ impl Launch<'_> {
 fn allow_many_descriptors() {
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-}
-
-fn async_runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    let cores = rustix::thread::sched_getaffinity(None)?.count() as usize;
-    tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(cores.min(MAX_GATEWAY_THREADS))
-        .enable_all()
-        .build()
 }

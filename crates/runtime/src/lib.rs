@@ -6,6 +6,7 @@ pub mod demo;
 pub mod doctor;
 mod environment;
 mod error;
+mod handle;
 pub mod images;
 mod known;
 mod launch;
@@ -16,11 +17,15 @@ mod publish;
 mod redaction;
 mod run;
 mod screening;
+pub mod shared;
 pub mod snapshots;
 mod supervisor;
 mod wall_link;
 
 pub use backend::vm::setup as vm_setup;
 pub use error::RuntimeError;
+pub use handle::{
+    Attached, Exec, FileError, FileReader, Files, Pipe, ProcessControl, SandboxHandle,
+};
 pub use launch::Launch;
 pub use run::{Outcome, Run, Summary};

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
 use std::os::unix::net::UnixStream as StdUnixStream;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use stockade_policy::Publish;
@@ -43,11 +43,12 @@ pub(crate) fn bind(all: &[Publish]) -> Result<Vec<PublishedPort>, RuntimeError> 
 }
 
 impl PublishedPort {
-    pub fn serve(self, supervisor: Weak<Supervisor>) -> io::Result<()> {
+    pub fn serve(self, owner: &Arc<Supervisor>) -> io::Result<()> {
+        let supervisor = Arc::downgrade(owner);
         self.listener.set_nonblocking(true)?;
         let listener = tokio::net::TcpListener::from_std(self.listener)?;
         let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        tokio::spawn(async move {
+        owner.spawn(async move {
             while let Ok(place) = Arc::clone(&places).acquire_owned().await {
                 let Ok((visitor, _)) = listener.accept().await else {
                     tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -55,7 +56,7 @@ impl PublishedPort {
                 };
                 let Some(supervisor) = supervisor.upgrade() else { return };
                 let ports = self.ports;
-                tokio::spawn(async move {
+                Arc::clone(&supervisor).spawn(async move {
                     // With no server inside, the visitor's connection simply closes.
                     let _ = relay(visitor, supervisor, ports).await;
                     drop(place);
@@ -72,20 +73,27 @@ async fn relay(
     ports: Publish,
 ) -> io::Result<()> {
     let event = Event::new(Kind::Connect, Verdict::Allow, "sandbox.publish")
-        .port(ports.port)
-        .detail("direction", "inbound")
-        .detail("host_port", ports.host_port)
-        .detail("inspected", false);
+        .detail("host_port", ports.host_port);
+    let mut server = connect(supervisor, event, ports.port).await?;
+    visitor.set_nodelay(true)?;
+    tokio::io::copy_bidirectional(&mut visitor, &mut server).await.map(drop)
+}
+
+/// Connects to a server inside, once `event` is on record.
+pub(crate) async fn connect(
+    supervisor: Arc<Supervisor>,
+    event: Event,
+    port: u16,
+) -> io::Result<UnixStream> {
+    let event = event.port(port).detail("direction", "inbound").detail("inspected", false);
     supervisor.audit.record(event).await.map_err(io::Error::other)?;
     // A dev server told to listen on `localhost` may have taken either address.
     let connect = move || {
-        let to = |address: IpAddr| supervisor.backend.connect((address, ports.port).into());
+        let to = |address: IpAddr| supervisor.backend.connect((address, port).into());
         to(Ipv4Addr::LOCALHOST.into()).or_else(|_| to(Ipv6Addr::LOCALHOST.into()))
     };
     // Only read, write and shutdown are used, which are the same for every family.
     let server = StdUnixStream::from(tokio::task::spawn_blocking(connect).await??);
     server.set_nonblocking(true)?;
-    let mut server = UnixStream::from_std(server)?;
-    visitor.set_nodelay(true)?;
-    tokio::io::copy_bidirectional(&mut visitor, &mut server).await.map(drop)
+    UnixStream::from_std(server)
 }

@@ -11,20 +11,36 @@ use stockade_sandbox::limits::Applied;
 use stockade_sandbox::wall::Follower;
 use stockade_store::{Event, Kind, Tally, Verdict};
 
-use crate::RuntimeError;
 use crate::backend::Closing;
 use crate::control::ControlSocket;
 use crate::known::KnownIndex;
+use crate::shared::Tasks;
 use crate::supervisor::Supervisor;
+use crate::{RuntimeError, SandboxHandle};
 
 /// Dropping it without [`Run::finish`] ends the sandbox too, but the log then shows a crash.
 pub struct Run {
+    pub(crate) closer: Closer,
     pub(crate) supervisor: Arc<Supervisor>,
     pub(crate) known: KnownIndex,
     pub(crate) refusals: Follower,
     pub(crate) control: ControlSocket,
-    pub(crate) tasks: tokio::runtime::Runtime,
+    pub(crate) tasks: Tasks,
     pub(crate) warnings: Vec<String>,
+}
+
+/// Ends the sandbox and its tasks when dropped, since handles and the tokio runtime may live on.
+pub(crate) struct Closer(pub Arc<Supervisor>);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        if self.0.backend.is_alive() {
+            self.0.backend.kill();
+        }
+        self.0.gateway.stop();
+        self.0.ending.cancel();
+        self.0.finished.cancel();
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,6 +80,10 @@ impl Run {
         self.supervisor.audit.name()
     }
 
+    pub fn handle(&self) -> SandboxHandle {
+        SandboxHandle(self.supervisor.clone())
+    }
+
     /// For a sandbox with no main command. Returns once it is killed or times out.
     pub fn wait_until_ended(&self) {
         self.supervisor.ended_by.wait();
@@ -76,8 +96,7 @@ impl Run {
 
     /// Makes the secrets in a file known. Call it before the file is put into the sandbox, at `path`.
     pub fn index_upload(&self, path: &Path, content: &[u8]) -> Result<(), RuntimeError> {
-        let in_workspace = path.strip_prefix(&self.supervisor.origin.workspace);
-        self.known.add_file(in_workspace.unwrap_or(path), content).map_err(RuntimeError::part)
+        self.supervisor.index_upload(path, content)
     }
 
     pub fn heed(&self, notice: Notice) {
@@ -99,15 +118,16 @@ impl Run {
 
     /// Ends whatever still runs inside, and seals the log.
     pub fn finish(self, ending: &Ending) -> Summary {
-        let Self { supervisor, known, refusals, control, tasks, .. } = self;
+        let Self { closer, supervisor, known, refusals, control, tasks, .. } = self;
         drop(control);
         let Closing { memory_kills, lost_changes, mut notes, problems } = supervisor.backend.end();
         notes.extend(known.take_warnings().iter().map(|warning| format!("warning: {warning}")));
-        let outcome = supervisor.ended_by.get().copied().unwrap_or(match Outcome::from(ending) {
+        let outcome = match supervisor.ended_by.get().copied().unwrap_or(Outcome::from(ending)) {
             Outcome::Lost if memory_kills > 0 => Outcome::OutOfMemory,
             Outcome::Exited(_) if lost_changes => Outcome::ChangesLost,
             outcome => outcome,
-        });
+        };
+        let _ = supervisor.ended_by.set(outcome);
         drop(refusals);
         supervisor.gateway.stop();
         supervisor.gateway.flush();
@@ -121,6 +141,7 @@ impl Run {
             .detail("problems", (!problems.is_empty()).then_some(&problems[..]))
             .detail("memory_kills", (memory_kills > 0).then_some(memory_kills));
         let tally = supervisor.audit.seal(last).map_err(RuntimeError::from);
+        drop(closer);
         // A lookup that hangs in the C library must not hold up the exit.
         tasks.shutdown_background();
         Summary {
@@ -148,7 +169,7 @@ impl Outcome {
         }
     }
 
-    fn word(self) -> &'static str {
+    pub fn word(self) -> &'static str {
         match self {
             Self::Exited(_) => "exited",
             Self::TimedOut => "timeout",

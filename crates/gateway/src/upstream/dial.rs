@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::proxy::Hop;
-use super::{Upstream, UpstreamError};
+use super::{Upstream, UpstreamError, off_limits};
 use crate::control::{Cut, Need};
 use crate::limits;
 use crate::wire::{Socket, Stream};
@@ -35,6 +35,7 @@ impl Upstream {
         if permit.is_host_port() {
             let port = permit.destination().port;
             let loopback = [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
+            loopback.into_iter().try_for_each(off_limits::check).map_err(UpstreamError::Refused)?;
             let (tcp, _) = race(loopback).await.map_err(UpstreamError::Unreachable)?;
             return Ok(Box::new(Socket::new(tcp, self.control.lease(Need::HostPort(port), cut))));
         }
@@ -123,7 +124,9 @@ impl Upstream {
     ) -> (Vec<DialPermit>, Option<Refusal>) {
         let policy = self.control.policy();
         let mut first_refusal = None;
-        let verdicts = addresses.iter().map(|address| policy.network.dial(permit, *address));
+        let verdicts = addresses.iter().map(|address| {
+            off_limits::check(*address).and_then(|()| policy.network.dial(permit, *address))
+        });
         let permits = verdicts
             .filter_map(|verdict| verdict.map_err(|no| _ = first_refusal.get_or_insert(no)).ok());
         (permits.collect(), first_refusal)

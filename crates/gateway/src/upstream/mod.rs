@@ -1,6 +1,7 @@
 //! The way out: resolving, dialling, TLS, and HTTP connections to origins.
 
 mod dial;
+mod off_limits;
 mod pool;
 mod proxy;
 mod send;
@@ -10,6 +11,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 pub use dial::{Traffic, alternate_families, race};
+pub use off_limits::keep_sandboxes_from;
 pub use proxy::{UpstreamProxy, UpstreamProxyError};
 use stockade_policy::{Destination, Refusal};
 pub use tls::OriginTls;

@@ -15,8 +15,9 @@ use stockade_policy::{Isolation, Mount, Policy, SandboxSettings, WorkspaceMode};
 use stockade_sandbox::GeneratedFile;
 use stockade_sandbox::agent::{Command, Process, Streams};
 use stockade_sandbox::host_image::Shares;
-use stockade_sandbox::image::Image;
+use stockade_sandbox::image::{Account, Image};
 use stockade_sandbox::limits::{Applied, Limits};
+use stockade_sandbox::namespace::Usage;
 use stockade_sandbox::wall::{RaisedWall, WallPlan};
 use stockade_store::{Event, Home};
 
@@ -24,6 +25,10 @@ use crate::RuntimeError;
 
 /// Far more than a parallel build needs, and few enough that a fork bomb spares the host.
 const DEFAULT_PROCESSES: u32 = 4096;
+
+/// The account of a sandbox with no workspace, unless its image defines one.
+const OWN_USER: &str = "user";
+pub(crate) const OWN_HOME: &str = "/home/user";
 
 /// If [`Backend::save`] writes this OCI layer, the snapshot makes a new image of it.
 pub(crate) const SAVED_LAYER: &str = "layer.tar";
@@ -52,6 +57,16 @@ pub(crate) trait Backend: Send + Sync {
     fn end(&self) -> Closing;
 
     fn limits(&self) -> Vec<Applied>;
+
+    /// False once it has died or been ended.
+    fn is_alive(&self) -> bool;
+
+    fn usage(&self) -> Usage;
+
+    fn disk_bytes(&self) -> u64;
+
+    /// Whether a command may name its user.
+    fn has_several_users(&self) -> bool;
 
     /// `None` on the host's own folders.
     fn image(&self) -> Option<&Image> {
@@ -156,6 +171,18 @@ fn named_image(settings: &SandboxSettings) -> Option<&str> {
     settings.image.as_deref().filter(|name| *name != "host")
 }
 
+pub(crate) fn has_workspace(settings: &SandboxSettings) -> bool {
+    settings.workspace_mode != Some(WorkspaceMode::None)
+}
+
+fn account(image: &Image, settings: &SandboxSettings) -> Result<Account, RuntimeError> {
+    let account = image.account(settings.user)?;
+    Ok(match has_workspace(settings) {
+        true => account,
+        false => account.unless_defined(OWN_USER, OWN_HOME.as_ref()),
+    })
+}
+
 fn limits(settings: &SandboxSettings) -> Limits {
     let processes = settings.processes.or(Some(DEFAULT_PROCESSES));
     Limits { memory: settings.memory, cpus: settings.cpus, processes }
@@ -176,6 +203,7 @@ impl Blueprint<'_> {
     fn shares(&self) -> Result<Shares<'_>, RuntimeError> {
         Ok(Shares {
             workspace: self.workspace,
+            shares_workspace: has_workspace(&self.policy.sandbox),
             named_workspace: self.policy.sandbox.workspace.as_deref(),
             workspace_writable: self.is_workspace_writable(),
             mounts: &self.policy.sandbox.mounts,

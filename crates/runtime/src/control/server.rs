@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
 use stockade_sandbox::agent::Process;
@@ -28,12 +28,13 @@ impl ControlSocket {
     /// Serves on the current tokio runtime.
     pub fn open(home: &Home, supervisor: &Arc<Supervisor>) -> Result<Self, RuntimeError> {
         let folder = home.run_dir()?;
-        sweep(home, &folder);
+        static SWEPT: Once = Once::new();
+        SWEPT.call_once(|| sweep(home, &folder));
         let name = socket_name(supervisor.audit.id());
         let listener =
             File::open(&folder).and_then(|folder| UnixListener::bind(short_path(&folder, &name)));
         let listener = listener.map_err(RuntimeError::io("open the control socket"))?;
-        tokio::spawn(accept(listener, Arc::downgrade(supervisor)));
+        supervisor.spawn(accept(listener, Arc::downgrade(supervisor)));
         Ok(Self(folder.join(name)))
     }
 }

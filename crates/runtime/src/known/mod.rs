@@ -10,6 +10,7 @@ mod tree;
 mod watches;
 mod worker;
 
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -28,8 +29,16 @@ use crate::environment::Environment;
 /// Dropping it stops the thread.
 pub(crate) struct KnownIndex {
     intake: Arc<Intake>,
-    /// `None` if policy has no use for the index.
+    /// Whether policy has any use for the index.
+    is_wanted: bool,
+    /// `None` if there is also no folder to follow.
     worker: Option<Arc<Worker>>,
+}
+
+/// Takes in what is handed to a running sandbox.
+pub(crate) struct Uploads {
+    intake: Arc<Intake>,
+    is_wanted: bool,
 }
 
 pub(crate) struct Sources<'a> {
@@ -42,16 +51,17 @@ pub(crate) struct Sources<'a> {
 impl KnownIndex {
     pub fn start(policy: &Policy, sources: Sources<'_>, brokered: &Secrets) -> Self {
         let intake = Arc::new(Intake::new(brokered.clone()));
-        if !policy.redact.seeks_secrets() && policy.secrets.is_empty() {
-            return Self { intake, worker: None };
-        }
-        for (name, value) in sources.variables {
-            let secrets = secrets_in_variable(&name.to_string_lossy(), value.as_bytes());
-            intake.add(secrets, &Source::Variable);
+        let is_wanted = policy.redact.seeks_secrets() || !policy.secrets.is_empty();
+        Uploads { intake: intake.clone(), is_wanted }.add_variables(sources.variables);
+        let has_workspace = crate::backend::has_workspace(&policy.sandbox);
+        if !is_wanted || (!has_workspace && policy.sandbox.mounts.is_empty()) {
+            return Self { intake, is_wanted, worker: None };
         }
         let worker = Worker::new(intake.clone(), sources.private_paths);
-        let index = Self { intake, worker: Some(worker.clone()) };
-        index.follow(Place::shared(sources.workspace, ""));
+        let index = Self { intake, is_wanted, worker: Some(worker.clone()) };
+        if has_workspace {
+            index.follow(Place::shared(sources.workspace, ""));
+        }
         for mount in &policy.sandbox.mounts {
             index.follow(Place::shared(&mount.source, &mount.target));
         }
@@ -84,6 +94,17 @@ impl KnownIndex {
         self.worker.iter().for_each(|worker| worker.wait_for_head_start());
     }
 
+    pub fn uploads(&self) -> Uploads {
+        Uploads { intake: self.intake.clone(), is_wanted: self.is_wanted }
+    }
+
+    /// For the operator. Each is given once.
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.intake.take_warnings()
+    }
+}
+
+impl Uploads {
     /// Indexes a file on its way into the sandbox. `path` is where the guest will see it, relative
     /// to the workspace if it is in there.
     pub fn add_file(&self, path: &Path, content: &[u8]) -> Result<(), IndexError> {
@@ -92,16 +113,21 @@ impl KnownIndex {
             names.into_iter().try_fold(Folder::Ordinary, |folder, name| folder.child(&name));
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         if let Some(kind) = folder.and_then(|folder| folder.file(&name))
-            && self.worker.is_some()
+            && self.is_wanted
         {
             self.intake.add_file(kind, path, content);
         }
         self.intake.check()
     }
 
-    /// For the operator. Each is given once.
-    pub fn take_warnings(&self) -> Vec<String> {
-        self.intake.take_warnings()
+    pub fn add_variables<'a>(
+        &self,
+        variables: impl IntoIterator<Item = (&'a OsString, &'a OsString)>,
+    ) {
+        for (name, value) in variables.into_iter().filter(|_| self.is_wanted) {
+            let secrets = secrets_in_variable(&name.to_string_lossy(), value.as_bytes());
+            self.intake.add(secrets, &Source::Variable);
+        }
     }
 }
 

@@ -169,6 +169,6 @@ async fn a_reader_waits_for_what_was_just_written_or_uploaded() {
         fs::write(place.join(".env"), assignment(&name)).unwrap();
         assert!(is_known(&name).await, "{name}");
     }
-    index.add_file(Path::new("/srv/.env"), assignment("UP").as_bytes()).unwrap();
+    index.uploads().add_file(Path::new("/srv/.env"), assignment("UP").as_bytes()).unwrap();
     assert!(is_known("UP").await);
 }

@@ -85,13 +85,16 @@ impl Restore<'_> {
 
         let settings = &mut loaded.policy.sandbox;
         settings.name = settings.name.take().filter(|_| self.name.is_some());
-        settings.workspace = Some(sealed.workspace.clone().into());
+        let has_workspace = crate::backend::has_workspace(settings);
+        settings.workspace = has_workspace.then(|| sealed.workspace.clone().into());
         settings.isolation = match snapshot.keeps {
             Keeps::Memory => Isolation::Vm,
             Keeps::Disk => Isolation::Namespace,
         };
         if self.as_fork {
-            settings.workspace_mode = Some(WorkspaceMode::Readonly);
+            if has_workspace {
+                settings.workspace_mode = Some(WorkspaceMode::Readonly);
+            }
             settings
                 .mounts
                 .iter_mut()

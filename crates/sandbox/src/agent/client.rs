@@ -1,7 +1,7 @@
 //! The supervisor's side of the guest agent.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -10,7 +10,9 @@ use rustix::fs::{Mode, OFlags};
 use rustix::pty::OpenptFlags;
 use rustix::termios::{self, OptionalActions, Winsize};
 
-use super::protocol::{Command, ProcessEvent, Request, Stream, Streams, TerminalSettings};
+use super::protocol::{
+    Command, ProcessEvent, ProcessRequest, Request, Stream, Streams, TerminalSettings,
+};
 use crate::channel::{Channel, next_fd};
 
 /// A healthy agent answers at once; a frozen or hostile one must not hold its caller.
@@ -157,7 +159,31 @@ impl Ending {
     }
 }
 
+/// It is readable when [`Process::try_wait`] has something to read.
+impl AsRawFd for Process {
+    fn as_raw_fd(&self) -> RawFd {
+        self.channel.as_fd().as_raw_fd()
+    }
+}
+
 impl Process {
+    /// `None` while the command has not ended.
+    pub fn try_wait(&self) -> Option<Ending> {
+        let has_news = || {
+            poll(&mut [PollFd::new(&self.channel, PollFlags::IN)], Some(&Default::default()))
+                == Ok(1)
+        };
+        std::iter::from_fn(|| has_news().then(|| Ending::next_on(&self.channel))).flatten().next()
+    }
+
+    pub fn signal_group(&self, signal: rustix::process::Signal) -> io::Result<()> {
+        self.channel.send(&ProcessRequest::Signal { number: signal.as_raw(), whole_group: true })
+    }
+
+    pub fn resize_terminal(&self, rows: u16, columns: u16) -> io::Result<()> {
+        self.channel.send(&ProcessRequest::Resize { rows, columns })
+    }
+
     /// Blocks until the command ends.
     pub fn wait(&self) -> Ending {
         loop {

@@ -9,6 +9,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use super::client::window;
+use super::files::FileTask;
 use super::protocol::{Command, FIRST_INHERITED, ProcessEvent, ProcessRequest, Request};
 use crate::attach::signals::{self, Signals};
 use crate::channel::{Channel, next_fd};
@@ -88,6 +89,7 @@ fn spawn(
     if !std::path::Path::new(&command.folder).is_dir() {
         return Err(rustix::io::Errno::STALE.into());
     }
+    let file_task = FileTask::from_arguments(&command.arguments);
     let [stdin, stdout, stderr] = streams;
     let mut child = std::process::Command::new(program);
     child.args(arguments).env_clear().envs(command.environment).current_dir(command.folder);
@@ -117,9 +119,14 @@ fn spawn(
             checked(unsafe { libc::dup2(fd.as_raw_fd(), number) })?;
         }
         signals::set_mask(&[]);
+        if let Some(task) = &file_task {
+            // SAFETY: this is between fork and exec.
+            unsafe { task.replace_process() }
+        }
         Ok(())
     };
-    // SAFETY: the closure runs between fork and exec, and makes only system calls.
+    // SAFETY: the closure runs between fork and exec, and makes only system calls. A file task also
+    // allocates, which the C library's `fork` leaves possible.
     unsafe { child.pre_exec(enter_foreground) };
     Ok(Pid::from_child(&child.spawn()?))
 }

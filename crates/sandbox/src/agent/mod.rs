@@ -3,6 +3,7 @@
 //! It enforces nothing, and the supervisor treats what it says as hostile.
 
 mod client;
+pub mod files;
 pub(crate) mod init;
 mod protocol;
 

@@ -79,6 +79,23 @@ const KEYS: [Code; 14] = [
 ];
 
 impl TerminalSettings {
+    /// As the kernel makes a terminal, but for UTF-8.
+    pub fn plain(rows: u16, columns: u16) -> Self {
+        let echo = libc::ECHO | libc::ECHOE | libc::ECHOK | libc::ECHOCTL | libc::ECHOKE;
+        let modes = [
+            libc::ICRNL | libc::IXON | libc::IUTF8,
+            libc::OPOST | libc::ONLCR,
+            libc::B38400 | libc::CS8 | libc::CREAD,
+            libc::ISIG | libc::ICANON | libc::IEXTEN | echo,
+        ];
+        Self {
+            rows,
+            columns,
+            modes,
+            keys: *b"\x03\x1c\x7f\x15\x04\0\x01\x11\x13\x1a\0\x12\x17\x16",
+        }
+    }
+
     pub(crate) fn new(from: &Termios, rows: u16, columns: u16) -> Self {
         let modes = [
             from.input_modes.bits(),

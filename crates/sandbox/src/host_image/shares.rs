@@ -12,6 +12,8 @@ use crate::namespace::{Content, Entry};
 pub struct Shares<'a> {
     /// Canonical, as [`super::choose_workspace`] returns it.
     pub workspace: &'a Path,
+    /// Otherwise `workspace` is only a path of the guest.
+    pub shares_workspace: bool,
     /// As the user gave it, if they did.
     pub named_workspace: Option<&'a Path>,
     pub workspace_writable: bool,
@@ -39,8 +41,8 @@ impl Shares<'_> {
         if let Some(named) = self.named_workspace {
             self.refuse_planted_link(named, self.workspace)?;
         }
-        let mut asked =
-            vec![Entry::new(self.workspace, shared(self.workspace, self.workspace_writable))];
+        let workspace = Entry::new(self.workspace, shared(self.workspace, self.workspace_writable));
+        let mut asked = Vec::from_iter(self.shares_workspace.then_some(workspace));
         for mount in self.mounts {
             let source = self.checked_source(mount)?;
             asked.push(Entry::new(&mount.target, shared(&source, mount.writable)));

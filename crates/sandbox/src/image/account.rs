@@ -74,6 +74,14 @@ impl Draft<'_> {
 }
 
 impl Account {
+    /// With another name and home, if it is one that the image does not define.
+    pub fn unless_defined(self, name: &str, home: &std::path::Path) -> Self {
+        match self.name == NEW_USER_NAME && self.home.ends_with(NEW_USER_NAME) {
+            true => Self { name: name.into(), home: home.into(), ..self },
+            false => self,
+        }
+    }
+
     /// What a command's environment starts from.
     pub fn variables(&self, config: &ImageConfig) -> Vec<(OsString, OsString)> {
         let own: [(&str, OsString); 6] = [

@@ -1,9 +1,11 @@
 //! The cgroups of one sandbox.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::SystemTime;
 
 use super::hierarchy::Membership;
@@ -139,7 +141,12 @@ impl Drop for Group {
 }
 
 /// Removes what killed supervisors left. The kernel refuses while a cgroup has processes.
+/// A process with many sandboxes does it once.
 fn sweep(parent: &Path) {
+    static SWEPT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    if SWEPT.lock().is_ok_and(|mut swept| !swept.insert(parent.into())) {
+        return;
+    }
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let name = entry.file_name();
         let numbers = name.to_str().and_then(|name| name.strip_prefix(NAME_PREFIX));

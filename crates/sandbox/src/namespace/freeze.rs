@@ -16,7 +16,7 @@ pub(super) struct Freezer {
     /// `cgroup.freeze`. Without it, signals do the work.
     cgroup_file: Option<PathBuf>,
     /// The sandbox's own /proc.
-    processes: OwnedFd,
+    pub processes: OwnedFd,
     holds: usize,
     /// Jobs that were stopped already are not listed, so they stay stopped.
     stopped: Vec<u32>,

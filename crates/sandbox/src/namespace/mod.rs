@@ -21,6 +21,7 @@ mod restrictions;
 mod seccomp;
 mod spawn;
 mod subordinate;
+mod usage;
 
 use std::fs::File;
 use std::io;
@@ -52,6 +53,7 @@ pub use image_root::ImageRoot;
 use owners::Owners;
 pub use plan::{Content, Entry, Plan, Root};
 use spawn::Child;
+pub use usage::Usage;
 
 /// Set-up takes milliseconds. This only ends a wait on a hung filesystem.
 const SETUP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -224,6 +226,22 @@ impl Sandbox {
             task.run(&self.identity, folder.as_fd(), Some(out))
         };
         pack().step(format_args!("save {}", folder.display()))
+    }
+
+    /// Whether PID 1 still runs.
+    pub fn is_alive(&self) -> bool {
+        self.child.is_alive()
+    }
+
+    pub fn usage(&self) -> Usage {
+        usage::measure(&self.freezer().processes)
+    }
+
+    /// What the files in a `Scratch` folder take.
+    pub fn scratch_bytes(&self, folder: &Path) -> u64 {
+        let root = format!("/proc/{}/root", self.child.pid());
+        let found = rustix::fs::statvfs(format!("{root}{}", folder.display()));
+        found.map_or(0, |found| found.f_blocks.saturating_sub(found.f_bfree) * found.f_frsize)
     }
 
     pub fn limits(&self) -> Vec<Applied> {

@@ -159,6 +159,11 @@ impl Child {
         self.pid
     }
 
+    pub fn is_alive(&self) -> bool {
+        let mut wait = [rustix::event::PollFd::new(&self.pidfd, rustix::event::PollFlags::IN)];
+        rustix::event::poll(&mut wait, Some(&Default::default())) != Ok(1)
+    }
+
     pub fn kill(&self) {
         // It fails only when the process has already ended.
         let _ = rustix::process::pidfd_send_signal(&self.pidfd, Signal::KILL);

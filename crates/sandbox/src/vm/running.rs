@@ -224,6 +224,20 @@ impl Vm {
         self.control.ask(&Request::Measure).map(|(_, metrics)| metrics)
     }
 
+    pub fn is_alive(&self) -> bool {
+        self.control.jail.sandbox.is_alive() && self.control.jail.link.failure().is_none()
+    }
+
+    /// QEMU's.
+    pub fn usage(&self) -> crate::namespace::Usage {
+        self.control.jail.sandbox.usage()
+    }
+
+    /// What the disk's file takes on the host.
+    pub fn disk_bytes(&self) -> u64 {
+        rustix::fs::fstat(&self.files.disk).map_or(0, |found| found.st_blocks as u64 * 512)
+    }
+
     /// Ends every command, and does not wait. The VM stays up for [`Self::end`].
     pub fn kill(&self) {
         if self.killed.set(()).is_err() {

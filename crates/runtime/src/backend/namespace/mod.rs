@@ -13,7 +13,7 @@ use stockade_policy::SandboxSettings;
 use stockade_sandbox::agent::{Command, Process};
 use stockade_sandbox::image::Image;
 use stockade_sandbox::limits::Applied;
-use stockade_sandbox::namespace::{self, ImageRoot, Sandbox};
+use stockade_sandbox::namespace::{self, ImageRoot, Sandbox, Usage};
 use stockade_store::{Event, Home};
 
 use super::{Backend, Closing, Starting};
@@ -90,6 +90,25 @@ impl Backend for Running {
 
     fn limits(&self) -> Vec<Applied> {
         self.sandbox.limits()
+    }
+
+    fn is_alive(&self) -> bool {
+        self.sandbox.is_alive()
+    }
+
+    fn usage(&self) -> Usage {
+        self.sandbox.usage()
+    }
+
+    fn disk_bytes(&self) -> u64 {
+        match &self.files {
+            Files::Image(root) => root.changed_bytes(),
+            Files::Host(files) => files.bytes(&self.sandbox),
+        }
+    }
+
+    fn has_several_users(&self) -> bool {
+        matches!(&self.files, Files::Image(root) if root.has_several_users())
     }
 
     fn image(&self) -> Option<&Image> {

@@ -4,13 +4,13 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use stockade_policy::GuestUser;
+use stockade_policy::{GuestUser, SandboxSettings};
 use stockade_sandbox::host_image::HostImage;
 use stockade_sandbox::namespace::{self, Content, Entry, Guest, Plan, Root, Sandbox};
 
 use super::{Files, Running};
 use crate::RuntimeError;
-use crate::backend::{Blueprint, Built, Starting};
+use crate::backend::{Blueprint, Built, OWN_USER, Starting, has_workspace};
 
 pub(super) struct OnHost(pub namespace::Starting);
 
@@ -27,7 +27,7 @@ impl Starting for OnHost {
 
     fn finish(self: Box<Self>, blueprint: Blueprint<'_>) -> Result<Built, RuntimeError> {
         let settings = &blueprint.policy.sandbox;
-        let (guest, user_name) = guest_user(settings.user);
+        let (guest, user_name) = guest_user(settings);
         let wall = blueprint.wall_plan();
         let tools = settings.tools.iter().map(OsStr::new);
         let programs: Vec<&OsStr> = blueprint.program.into_iter().chain(tools).collect();
@@ -64,6 +64,10 @@ impl Starting for OnHost {
 }
 
 impl HostFiles {
+    pub fn bytes(&self, sandbox: &Sandbox) -> u64 {
+        self.own.iter().map(|(_, folder)| sandbox.scratch_bytes(folder)).sum()
+    }
+
     pub fn save(&self, sandbox: &Sandbox, saved: &Path) -> Result<(), RuntimeError> {
         self.own.iter().try_for_each(|(name, folder)| {
             let out = File::create(saved.join(name)).map_err(RuntimeError::io("save the files"))?;
@@ -94,13 +98,14 @@ fn refill(entries: &mut Vec<Entry>, own: &[(&str, PathBuf)], saved: &Path) {
     }
 }
 
-fn guest_user(user: GuestUser) -> (Guest, String) {
+fn guest_user(settings: &SandboxSettings) -> (Guest, String) {
     let is_plain = |name: &String| {
         !["", "root"].contains(&name.as_str())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
     };
-    match user {
+    match settings.user {
         GuestUser::Root => (Guest::ROOT, "root".into()),
+        GuestUser::User if !has_workspace(settings) => (Guest::ordinary(), OWN_USER.into()),
         GuestUser::User => (
             Guest::ordinary(),
             std::env::var("USER").ok().filter(is_plain).unwrap_or("agent".into()),

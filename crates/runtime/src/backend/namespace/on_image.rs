@@ -26,7 +26,7 @@ impl Starting for OnImage {
 
     fn finish(self: Box<Self>, blueprint: Blueprint<'_>) -> Result<Built, RuntimeError> {
         let Self { starting, image } = *self;
-        let account = image.account(blueprint.policy.sandbox.user)?;
+        let account = crate::backend::account(&image, &blueprint.policy.sandbox)?;
         let guest = Guest { uid: account.uid, gid: account.gid };
         let variables = account.variables(image.config());
         let entries = blueprint.shares()?.over_image(&account.home)?;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use stockade_sandbox::agent::{Command, Process, Streams};
 use stockade_sandbox::image::{Account, Image, ImageConfig};
 use stockade_sandbox::limits::Applied;
+use stockade_sandbox::namespace::Usage;
 use stockade_sandbox::vm::Vm;
 use stockade_store::Event;
 
@@ -72,6 +73,22 @@ impl Backend for Running {
 
     fn limits(&self) -> Vec<Applied> {
         self.vm.limits()
+    }
+
+    fn is_alive(&self) -> bool {
+        self.vm.is_alive()
+    }
+
+    fn usage(&self) -> Usage {
+        self.vm.usage()
+    }
+
+    fn disk_bytes(&self) -> u64 {
+        self.vm.disk_bytes()
+    }
+
+    fn has_several_users(&self) -> bool {
+        true
     }
 
     fn image(&self) -> Option<&Image> {

@@ -133,7 +133,7 @@ impl Chosen {
         let occupant = Occupant {
             image: image.id().into(),
             config: image.config().clone(),
-            account: image.account(settings.user)?,
+            account: backend::account(&image, settings)?,
         };
         let shape = Shape::new(settings.memory, settings.cpus, settings.disk)?;
         let snapshot =
