@@ -59,6 +59,8 @@ def test_only_the_passage_goes_from_each_kind_of_text(stockade, site):
         "message/rfc822": lambda text: mail.format(text).encode(),
         "application/json": lambda text: json.dumps(mcp(json.dumps({"note": text}))).encode(),
         "text/event-stream": lambda text: b"event: message\n" + data(mcp(text)),
+        "text/event-stream; comment": lambda text: f": {text}\n".encode() + data(1),
+        "text/event-stream; stray-line": lambda text: f"{text}\r\n".encode() + data(1),
         "text/plain": lambda text: b"Caf\xe9 au lait.\n\n" + text.encode() + b"\n",
     }
     for media, wrap in kinds.items():

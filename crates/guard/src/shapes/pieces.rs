@@ -59,8 +59,14 @@ impl Collector {
     /// JSON of a tool's own design, in which no key has a meaning.
     fn data(&mut self, value: Value, speaker: &Speaker) {
         self.add(value, speaker);
-        let inside = value.items().chain(value.members().map(|(_, member)| member));
-        inside.for_each(|inner| self.data(inner, speaker));
+        value.items().for_each(|item| self.data(item, speaker));
+        for (key, member) in value.members() {
+            // A model reads a result's keys too, and whoever wrote the data chose them.
+            if speaker.role == Role::ToolResult {
+                self.add(key, speaker);
+            }
+            self.data(member, speaker);
+        }
     }
 
     fn block(&mut self, block: Value, around: Speaker) {
@@ -113,6 +119,8 @@ impl Collector {
             Some("tool" | "function") => Role::ToolResult,
             Some(_) => Role::User,
             None if ends_in(&["tool_result", "_call_output"]) => Role::ToolResult,
+            // An attachment is data, though it comes in the user's message.
+            None if matches!(kind, "document" | "search_result") => Role::ToolResult,
             None if ends_in(&["tool_use", "_call"]) => Role::ToolCall,
             None => around.role,
         };

@@ -24,6 +24,9 @@ const MAX_KEY_BYTES: usize = 64;
 /// What clients steer by, which no text continues in.
 const STRUCTURE_KEYS: [&str; 8] =
     ["jsonrpc", "id", "method", "type", "level", "role", "object", "progressToken"];
+const ASIDE_LABELS: [&str; 4] = [":", "event:", "id:", "retry:"];
+/// Asides are followed as a field of their own, or they would part the data on either side.
+const ASIDES: &str = "\n";
 /// A cut may fall inside a word, or stand for the space between two.
 const JOINTS: [&str; 2] = ["", " "];
 
@@ -54,16 +57,42 @@ impl ContentGate {
         event: Vec<u8>,
         payload: Range<usize>,
     ) -> Result<Vec<u8>, Rejection> {
+        self.check(event, payload, false).await
+    }
+
+    /// A line of an event stream that is not data: a comment, a name or an id. `curl` prints it.
+    pub async fn pass_aside(&mut self, line: Vec<u8>) -> Result<Vec<u8>, Rejection> {
+        let text = line.trim_ascii_end();
+        let label = ASIDE_LABELS.iter().find(|label| text.starts_with(label.as_bytes()));
+        let text = text[label.map_or(0, |label| label.len())..].trim_ascii_start();
+        let end = line.trim_ascii_end().len();
+        let payload = end - text.len()..end;
+        self.check(line, payload, true).await
+    }
+
+    async fn check(
+        &mut self,
+        event: Vec<u8>,
+        payload: Range<usize>,
+        is_aside: bool,
+    ) -> Result<Vec<u8>, Rejection> {
         if payload.is_empty() {
             return Ok(event);
         }
         let subject = subject(&same_length_text(&event[payload.clone()]));
-        let hits = self.examiner.examine(&subject, &self.session).await?.hits;
+        let hits = match is_aside && payload.len() <= MAX_KEY_BYTES {
+            // Not worth a call to the judge for the name of each event.
+            true => self.examiner.locally(&subject, &self.session).await?.hits,
+            false => self.examiner.examine(&subject, &self.session).await?.hits,
+        };
         self.examiner.report(&subject, &hits, &mut self.told);
         let (text, invisible) =
             (subject.text.clone(), self.examiner.action(ScannerKind::InvisibleText));
         let read = move || (hit::edits(&text, &hits, invisible), fields(&text));
-        let (mut edits, fields) = self.examiner.core.scanning.run(payload.len(), read).await?;
+        let (mut edits, mut fields) = self.examiner.core.scanning.run(payload.len(), read).await?;
+        if is_aside {
+            fields = HashMap::from([(ASIDES.to_owned(), 0..payload.len())]);
+        }
         for (name, range) in fields {
             let removal = self.across_cut(name, &subject.text[range.clone()]).await?;
             edits.extend(removal.map(|edit| edit.shifted(range.start)));
@@ -105,7 +134,7 @@ impl ContentGate {
         for (kept, joint) in tail.texts.iter_mut().zip(JOINTS) {
             *kept = ending(&[kept, joint, ending(text)].concat()).to_owned();
         }
-        if self.tails.len() < MAX_FIELDS || name.is_empty() {
+        if self.tails.len() < MAX_FIELDS || name.is_empty() || name == ASIDES {
             self.tails.insert(name, tail);
         }
         Ok(removal)

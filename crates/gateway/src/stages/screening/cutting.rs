@@ -182,6 +182,13 @@ impl Cutting {
         let Some(gate) = self.gate.as_mut().filter(|_| length > 0) else { return Ok(()) };
         let rest = self.held.split_off(length);
         let part = std::mem::replace(&mut self.held, rest);
+        if let Gate::Content(gate) = gate
+            && self.framing == Framing::Events
+            && !part.starts_with(b"data:")
+        {
+            output.extend(gate.pass_aside(part).await?);
+            return Ok(());
+        }
         let payload = match self.framing {
             Framing::Events => {
                 let line = part.strip_suffix(b"\n").or(part.strip_suffix(b"\r")).unwrap_or(&part);

@@ -221,8 +221,8 @@ impl Scene {
         let (text, channel, screener) =
             (&*subject.text, subject.source.channel(), &self.core.screener);
         screener.bytes_checked.fetch_add(text.len() as u64, Ordering::Relaxed);
-        // These two speak to the model by design, so only the plain signatures tell anything.
-        let instructs = matches!(subject.source, Source::System | Source::ToolDescription);
+        // Where orders are expected, only the plain signatures tell anything.
+        let instructs = subject.source.instructs();
         if instructs {
             settings.waived.extend([
                 Rule::AddressedToAssistant,

@@ -19,6 +19,8 @@ const INVISIBLE_NOTICE: &str = "[Removed by Stockade: invisible text]";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     System,
+    /// What an agent adds to a user's message. It may quote a file that anyone wrote.
+    AgentNote,
     User,
     ToolResult,
     ToolDescription,
@@ -44,7 +46,7 @@ pub struct Hit {
 impl Source {
     pub fn name(self) -> &'static str {
         match self {
-            Self::System => "system",
+            Self::System | Self::AgentNote => "system",
             Self::User => "user",
             Self::ToolResult => "tool_result",
             Self::ToolDescription => "tool_description",
@@ -56,7 +58,15 @@ impl Source {
     }
 
     pub fn channel(self) -> Channel {
-        if matches!(self, Self::System | Self::User) { Channel::Direct } else { Channel::Indirect }
+        match self {
+            Self::System | Self::AgentNote | Self::User => Channel::Direct,
+            _ => Channel::Indirect,
+        }
+    }
+
+    /// It speaks to the model by design, whatever the task.
+    pub fn instructs(self) -> bool {
+        matches!(self, Self::System | Self::AgentNote | Self::ToolDescription)
     }
 
     pub fn verdict(self, action: ScanAction) -> Verdict {

@@ -135,8 +135,7 @@ impl<'a> Reader<'a> {
         let text_key = texts.key(text);
         let after =
             (*source == Source::User).then(|| std::mem::replace(&mut self.user_key, text_key));
-        // These two come with every conversation, whatever its task.
-        let task = !matches!(source, Source::System | Source::ToolDescription);
+        let task = !source.instructs();
         let scanners = ScannerKind::ALL.map(|kind| examiner.scanner(kind).is_some());
         let waived = examiner.waived(ScannerKind::Injection, tool.as_deref());
         let key = texts.key(&(

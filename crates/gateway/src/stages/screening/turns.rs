@@ -47,7 +47,7 @@ impl Turn {
                 && text.starts_with(opening)
                 && text.ends_with(closing)
             {
-                subject.source = Source::System;
+                subject.source = Source::AgentNote;
             }
         }
         turns
@@ -106,7 +106,7 @@ impl Session {
     }
 
     pub fn add(&mut self, subject: &Subject) {
-        if !matches!(subject.source, Source::System | Source::ToolDescription) {
+        if !subject.source.instructs() {
             self.recent.drain(..self.recent.len().saturating_sub(RECENT_TURNS - 1));
             self.recent.push(subject.clone());
         }
