@@ -6,15 +6,20 @@ mod output;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use commands::{
-    audit, control, demo, doctor, image, policy, ps, run, scan, secret, setup, snapshot,
-};
+use clap::{CommandFactory, Parser, Subcommand};
+use commands::*;
 use failure::{Failure, Outcome};
 
 /// Run an AI agent contained: an egress wall, a credential vault and an audit log.
 #[derive(Parser)]
 #[command(name = "stockade", version, max_term_width = 100)]
+#[command(after_help = "\
+Examples:
+  stockade demo
+  stockade run --secret OPENAI_API_KEY@api.openai.com --allow @github -- my-agent
+  stockade audit
+
+Output is coloured only on a terminal, and never when NO_COLOR is set.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -31,12 +36,15 @@ enum Command {
     /// Run another command in a running sandbox.
     Exec(control::ExecArgs),
     /// Close a sandbox's gate and stop its processes.
+    #[command(after_help = "Examples:\n  stockade pause box")]
     Pause(control::Target),
     /// Let a paused sandbox carry on.
+    #[command(after_help = "Examples:\n  stockade resume box")]
     Resume(control::Target),
     /// Take hosts away from a running sandbox or a snapshot, and close connections to them.
     Withdraw(control::WithdrawArgs),
     /// End a sandbox now.
+    #[command(after_help = "Examples:\n  stockade kill box")]
     Kill(control::Target),
     /// Pull, import, build, list and remove images.
     Image(image::Args),
@@ -54,6 +62,10 @@ enum Command {
     Setup(setup::Args),
     /// Check that this machine can run sandboxes, and say how to fix it if not.
     Doctor(doctor::Args),
+    /// Print a script that completes commands and flags in a shell.
+    Completions(manual::CompletionsArgs),
+    /// Write the man pages to a folder.
+    Man(manual::ManArgs),
 }
 
 fn main() -> ExitCode {
@@ -87,6 +99,8 @@ fn dispatch(command: Command) -> Outcome {
         Command::Scan(args) => scan::run(args),
         Command::Setup(args) => setup::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Completions(args) => manual::completions(args, Cli::command()),
+        Command::Man(args) => manual::man(args, Cli::command()),
     }
 }
 

@@ -20,6 +20,17 @@ pub fn say(text: impl Display) {
     let _ = io::stderr().write_all(format!("stockade: {text}\n").as_bytes());
 }
 
+/// "1 event", "2 sandboxes".
+pub fn counted(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    let ending = match noun.ends_with('x') {
+        _ if count == "1" => "",
+        true => "es",
+        false => "s",
+    };
+    format!("{count} {noun}{ending}")
+}
+
 /// Rows with their columns lined up.
 pub fn table<const COLUMNS: usize>(rows: impl Iterator<Item = [String; COLUMNS]>) -> String {
     let rows: Vec<_> = rows.collect();

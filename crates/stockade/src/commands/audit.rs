@@ -12,9 +12,17 @@ use jiff::{Timestamp, civil};
 use stockade_store::{AuditError, Home, audit, escape};
 
 use crate::failure::{Failure, Outcome};
+use crate::output::counted;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
+#[command(after_help = "\
+Examples:
+  stockade audit --follow
+  stockade audit --sandbox box --verdict deny
+  stockade audit --since 7d --kind http --json
+  stockade audit verify
+  stockade audit leaks")]
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,
@@ -73,7 +81,7 @@ fn export(home: &Home, sandbox: Option<&str>) -> Outcome {
 
 fn prune(home: &Home, before: Timestamp, include_damaged: bool) -> Outcome {
     let pruned = audit::prune(home, before, include_damaged).map_err(failure)?;
-    let count = counted(pruned.sandboxes as i64, "sandbox", "sandboxes");
+    let count = counted(pruned.sandboxes, "sandbox");
     eprintln!("Removed {count} that ended before {before:.0}.");
     for finding in &pruned.damaged {
         eprintln!("{}", verification::describe(finding));
@@ -117,10 +125,6 @@ fn written(result: io::Result<()>) -> Outcome {
         }
         _ => Ok(ExitCode::SUCCESS),
     }
-}
-
-fn counted(count: i64, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
 }
 
 #[cfg(test)]

@@ -20,6 +20,10 @@ pub struct Target {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  stockade exec box -- bash
+  stockade exec box -- ps aux")]
 pub struct ExecArgs {
     #[command(flatten)]
     target: Target,
@@ -29,6 +33,9 @@ pub struct ExecArgs {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  stockade withdraw box @github api.example.com")]
 pub struct WithdrawArgs {
     #[command(flatten)]
     target: Target,

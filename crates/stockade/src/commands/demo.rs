@@ -11,6 +11,9 @@ use crate::failure::{Failure, Outcome};
 use crate::output;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  stockade demo")]
 pub struct Args {
     /// Be the program inside the sandbox, and try to read this file of the host.
     #[arg(long, hide = true, value_name = "FILE")]

@@ -9,6 +9,9 @@ use crate::failure::{Failure, Outcome};
 use crate::output;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  stockade doctor")]
 pub struct Args {
     /// Print a JSON array.
     #[arg(long)]

@@ -19,6 +19,11 @@ use crate::output::{self, say};
 const MAX_PASSWORD_BYTES: u64 = 64 << 10;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  stockade image build base
+  stockade image pull python:3.13-slim py
+  stockade image ls")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,

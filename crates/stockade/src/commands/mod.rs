@@ -5,6 +5,7 @@ pub mod control;
 pub mod demo;
 pub mod doctor;
 pub mod image;
+pub mod manual;
 pub mod policy;
 pub mod ps;
 pub mod run;

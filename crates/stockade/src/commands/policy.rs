@@ -17,6 +17,12 @@ use crate::failure::{Failure, Outcome};
 use crate::output;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  stockade policy init
+  stockade policy check
+  stockade policy explain https://api.example.com/v1/files
+  stockade policy trust")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,

@@ -12,6 +12,10 @@ use crate::output::{self, say};
 const MAX_COMMAND_CHARACTERS: usize = 60;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  stockade ps
+  stockade ps --all --json")]
 pub struct Args {
     /// Also list sandboxes that have ended.
     #[arg(long, short)]

@@ -8,6 +8,11 @@ mod listing;
 use crate::failure::Outcome;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  stockade scan data .env
+  stockade scan data --types pii --jsonl rows.jsonl
+  stockade scan injection mail.txt")]
 pub struct Args {
     #[command(subcommand)]
     subject: Subject,

@@ -12,6 +12,11 @@ use crate::failure::{Failure, Outcome};
 use crate::output;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  stockade secret set OPENAI_API_KEY
+  stockade secret rotate GITHUB_TOKEN < new-token.txt
+  stockade secret list")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,

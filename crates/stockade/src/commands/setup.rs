@@ -6,6 +6,10 @@ mod vm;
 use crate::failure::Outcome;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  stockade setup vm
+  stockade setup models")]
 pub struct Args {
     #[command(subcommand)]
     part: Part,

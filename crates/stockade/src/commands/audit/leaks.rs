@@ -56,7 +56,7 @@ fn describe(report: &Leaks, zone: &TimeZone) -> String {
             .push(format!("{} more are not listed. Narrow --since or --sandbox.", report.unlisted));
     }
     if report.unrecorded > 0 {
-        let events = counted(report.unrecorded as i64, "event", "events");
+        let events = counted(report.unrecorded, "event");
         parts.push(format!("The log lacks {events} that could not be stored."));
     }
     if let Some(before) = report.pruned_before {
@@ -80,7 +80,7 @@ fn answer(report: &Leaks) -> String {
     };
     let caveat = if not_inspected > 0 { ", but some traffic was not inspected" } else { "" };
     let caveat = if report.answer == Answer::No { caveat } else { "" };
-    let sandboxes = counted(report.sandboxes as i64, "sandbox", "sandboxes");
+    let sandboxes = counted(report.sandboxes, "sandbox");
     format!(
         "{verdict}{caveat} ({sandboxes}; {redacted} redacted, {blocked} blocked, {logged} only logged)."
     )

@@ -3,6 +3,8 @@
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
+use anstream::{AutoStream, ColorChoice};
+use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -46,13 +48,17 @@ pub fn run(home: &Home, options: Options) -> Outcome {
         Reader::new(home, Filter { sandbox, since, kind, verdict }).map_err(failure)?;
     let zone = TimeZone::system();
     let mut output = BufWriter::new(io::stdout().lock());
+    let is_coloured = AutoStream::choice(&io::stdout()) != ColorChoice::Never;
     let mut any_shown = false;
     loop {
         while let Some(page) = reader.next_page().map_err(failure)? {
             any_shown = true;
             let printed = page.iter().try_for_each(|event| match json {
                 true => writeln!(output, "{}", escape_json(&serde_json::to_string(event)?)),
-                false => writeln!(output, "{}", line(event, &zone)),
+                false => {
+                    let style = if is_coloured { style(event) } else { Style::new() };
+                    writeln!(output, "{style}{}{style:#}", line(event, &zone))
+                }
             });
             if let Err(error) = printed.and_then(|()| output.flush()) {
                 return written(Err(error));
@@ -73,6 +79,15 @@ fn output_closes_while_waiting() -> bool {
     let stdout = io::stdout();
     let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
     poll(&mut watched, Some(&FOLLOW_INTERVAL)).is_ok_and(|ready| ready > 0)
+}
+
+fn style(event: &StoredEvent) -> Style {
+    match event.verdict.parse() {
+        Ok(Verdict::Deny) => AnsiColor::Red.on_default(),
+        Ok(Verdict::Flag) => AnsiColor::Yellow.on_default(),
+        Ok(Verdict::Redact) => AnsiColor::Cyan.on_default(),
+        _ => Style::new(),
+    }
 }
 
 fn line(event: &StoredEvent, zone: &TimeZone) -> String {

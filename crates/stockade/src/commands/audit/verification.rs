@@ -49,7 +49,7 @@ fn print(report: &Report, json: bool, output: &mut impl Write) -> io::Result<()>
     }
     for run in report.sandboxes.iter().filter(|run| run.state != SandboxState::Ended) {
         let (name, id) = (escape(&run.name), escape(&run.id));
-        let events = counted(run.events, "event", "events");
+        let events = counted(run.events, "event");
         writeln!(
             output,
             "{name} ({id}): {}; {events}, {} signed by the run",
@@ -59,11 +59,11 @@ fn print(report: &Report, json: bool, output: &mut impl Write) -> io::Result<()>
     for finding in &report.findings {
         writeln!(output, "{}", describe(finding))?;
     }
-    let events = counted(report.sandboxes.iter().map(|run| run.events).sum(), "event", "events");
-    let sandboxes = counted(report.sandboxes.len() as i64, "sandbox", "sandboxes");
+    let events = counted(report.sandboxes.iter().map(|run| run.events).sum::<i64>(), "event");
+    let sandboxes = counted(report.sandboxes.len(), "sandbox");
     let verdict = match report.findings.len() {
         0 => "OK:".to_owned(),
-        problems => format!("FAILED: {};", counted(problems as i64, "problem", "problems")),
+        problems => format!("FAILED: {};", counted(problems, "problem")),
     };
     let pruned =
         if report.pruned > 0 { format!("; {} pruned", report.pruned) } else { String::new() };

@@ -3,6 +3,8 @@
 use stockade_runtime::{Outcome, Summary};
 use stockade_store::{RefusalGroup, Tally, escape};
 
+use crate::output::counted;
+
 /// The log has the rest.
 const MAX_REFUSAL_LINES: usize = 10;
 
@@ -75,7 +77,7 @@ fn redactions(name: &str, tally: &Tally) -> Option<String> {
         let types: Vec<_> = tally.redacted.iter().map(|(kind, n)| format!("{n} {kind}")).collect();
         let sources = Vec::from_iter(tally.redacted_from.iter().map(String::as_str)).join(", ");
         let from = if sources.is_empty() { sources } else { format!("; found in {sources}") };
-        let values = counted(tally.redacted.values().sum(), "value");
+        let values = counted(tally.redacted.values().sum::<u64>(), "value");
         parts.push(format!("{values} redacted ({}{from})", types.join(", ")));
     }
     if tally.only_logged > 0 {
@@ -116,8 +118,4 @@ fn refusal(group: &RefusalGroup) -> String {
         (None, None) => String::new(),
     };
     escape(&format!("refused {} {place} ({rule}{times})  {advice}", kind.as_str()))
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
