@@ -239,6 +239,7 @@ impl Connection {
         event: Event,
     ) -> Result<Stream, Rejection> {
         self.core.control.until_running().await;
+        let _turn = self.core.take_raw_turn(&self.destination)?;
         self.core.recorder.record(event).await?;
         let upstream = &self.core.upstream;
         let stream = upstream.open(permit, traffic, &self.cut).await?;
@@ -329,7 +330,7 @@ impl Connection {
             refused("as it is a web port")
                 .remedy("use another port, or add the host to network.passthrough if this is TLS")
         } else {
-            refused("as a secret or a path rule applies there")
+            refused("as a secret, a path rule or the scope applies there")
         }
     }
 }

@@ -86,6 +86,10 @@ impl Control {
         lock(&self.state).cut(|need| matches!(need, Need::Secret(name, _) if names.contains(name)))
     }
 
+    pub fn cut_where(&self, is_lost: impl Fn(&Need) -> bool) -> Vec<Need> {
+        lock(&self.state).cut(is_lost)
+    }
+
     pub fn set_paused(&self, paused: bool) {
         self.paused.send_replace(paused);
     }

@@ -18,11 +18,13 @@ use zeroize::Zeroizing;
 
 use crate::accept::accept_loop;
 use crate::authority::Authority;
+use crate::commons::Commons;
 use crate::control::{Control, Need, spawn_until};
 use crate::dns::{self, NameTable};
 use crate::record::{At, Lane, Recorder};
 use crate::rejection::{Rejection, rule};
 use crate::scanning::Scanning;
+use crate::scope::{self, Pacer, UnknownZone};
 use crate::secrets::Secrets;
 use crate::stages::screening::{Scorers, Screener};
 use crate::sync::lock;
@@ -52,6 +54,7 @@ pub struct GatewayConfig {
     pub scorers: Scorers,
     /// From [`Gateway::export_redactions`], so that placeholders keep their meaning.
     pub saved_redactions: Option<Zeroizing<Vec<u8>>>,
+    pub commons: Commons,
 }
 
 /// Made inside the sandbox's network namespace.
@@ -71,6 +74,8 @@ pub enum GatewayError {
     Redaction(#[from] RedactorError),
     #[error(transparent)]
     Transformation(#[from] BadExpression),
+    #[error(transparent)]
+    Hours(#[from] UnknownZone),
 }
 
 #[derive(Clone)]
@@ -82,6 +87,7 @@ pub(crate) struct Core {
     pub secrets: Secrets,
     pub scanning: Arc<Scanning>,
     pub screener: Screener,
+    pub pacer: Pacer,
     pub authority: Authority,
     pub upstream: Upstream,
     pub wall: Arc<dyn Wall>,
@@ -96,6 +102,7 @@ impl Gateway {
         let range: Ipv4Net = config.policy.network.synthetic_range();
         let scanning = Arc::new(Scanning::new(&config)?);
         let screener = Screener::new(&config)?;
+        let pacer = Pacer::new(&config)?;
         let control = Arc::new(Control::new(config.policy));
         Ok(Self(Arc::new(Core {
             upstream: Upstream::new(
@@ -107,6 +114,7 @@ impl Gateway {
             recorder: Recorder::new(config.audit, config.secrets.clone(), scanning.clone()),
             scanning,
             screener,
+            pacer,
             secrets: config.secrets,
             authority: config.authority,
             wall: config.wall,
@@ -126,6 +134,9 @@ impl Gateway {
         self.spawn(dns::serve_udp(core.clone(), dns_udp));
         self.spawn(dns::serve_tcp(core.clone(), dns_tcp));
         self.spawn(tidy(core.clone()));
+        if core.pacer.has_hours() {
+            self.spawn(scope::enforce_hours(core.clone()));
+        }
         if core.secrets.uses_vault() {
             self.spawn(follow_vault(core.clone()));
         }

@@ -2,6 +2,7 @@
 
 mod accept;
 mod authority;
+mod commons;
 mod connection;
 mod control;
 mod crypto;
@@ -14,6 +15,7 @@ mod record;
 mod rejection;
 mod relay;
 mod scanning;
+mod scope;
 mod secrets;
 pub mod sigv4;
 mod sniff;
@@ -27,8 +29,10 @@ mod web;
 mod wire;
 
 pub use authority::{Authority, AuthorityError, SavedAuthority};
+pub use commons::Commons;
 pub use crypto::provider as tls_provider;
 pub use gateway::{Gateway, GatewayConfig, GatewayError, Listeners, Wall};
+pub use scope::{ApprovedHours, UnknownZone};
 pub use secrets::{Secrets, SecretsError};
 pub use stages::screening::{DangerousCommand, Scorer, Scorers, UnknownLabel};
 pub use trust_bundle::{JAVA_KEYSTORE_PATHS, SYSTEM_BUNDLE_PATHS, TrustBundle, TrustBundleError};

@@ -22,6 +22,11 @@ pub mod rule {
     pub const OWN_API: &str = "own-api";
     pub const FLOOD: &str = "flood";
 
+    pub const SCOPE_OUTSIDE: &str = "scope-outside";
+    pub const SCOPE_VISIT: &str = "scope-visit";
+    pub const SCOPE_RATE: &str = "scope-rate";
+    pub const OUTSIDE_HOURS: &str = "outside-hours";
+
     pub const SECRET_ATTACHED: &str = "secret-attached";
     pub const SECRET_SCRUBBED: &str = "secret-scrubbed";
     pub const SECRET_CLEARTEXT: &str = "secret-cleartext";
@@ -57,13 +62,14 @@ pub mod rule {
 
 #[derive(Clone, Debug)]
 pub struct Rejection {
-    /// Tells whose doing it was: 403 policy, 502 the origin, 503 Stockade.
+    /// Tells whose doing it was: 403 policy, 429 a rate, 502 the origin, 503 Stockade.
     pub status: StatusCode,
     pub rule: String,
     pub reason: String,
     pub remedy: Option<String>,
     /// For a model request: whose shape of error its client expects.
     pub api: Option<Api>,
+    pub retry_after: Option<std::time::Duration>,
 }
 
 impl Rejection {
@@ -74,6 +80,7 @@ impl Rejection {
             reason: reason.into(),
             remedy: None,
             api: None,
+            retry_after: None,
         }
     }
 
@@ -111,7 +118,7 @@ impl Rejection {
 
 impl From<Refusal> for Rejection {
     fn from(Refusal { rule, reason, remedy }: Refusal) -> Self {
-        Self { status: StatusCode::FORBIDDEN, rule, reason, remedy, api: None }
+        Self { status: StatusCode::FORBIDDEN, rule, reason, remedy, api: None, retry_after: None }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::net::Ipv4Addr;
 use std::path::Path;
+use std::sync::Arc;
 
 use ipnet::{IpNet, Ipv4Net};
 
@@ -16,6 +17,7 @@ use crate::network::{NetworkPolicy, Rule};
 use crate::pattern::{Hosts, Pattern};
 use crate::policy::Policy;
 use crate::sandbox::{SandboxSettings, without_dots};
+use crate::scope::ScopeDraft;
 use crate::secret::SecretBinding;
 
 impl Draft {
@@ -24,6 +26,10 @@ impl Draft {
         let synthetic_range = self.synthetic_range.unwrap_or(DEFAULT_SYNTHETIC_RANGE);
         let mut grants = Grants { synthetic_range, ..Grants::default() };
         grants.add_passthrough(&self.passthrough, groups)?;
+        if let Some(scope) = &self.scope {
+            grants.add_list("scope.target", &scope.target, groups)?;
+            grants.add_list("scope.visit", &scope.visit, groups)?;
+        }
         grants.add_list("allow", &self.allow, groups)?;
         let mut secrets = Vec::new();
         for draft in &self.secrets {
@@ -36,14 +42,20 @@ impl Draft {
         }
         let Grants { mut rules, passthrough, brokered, mut warnings, .. } = grants;
         let mut deny = deny_rules("deny", &self.deny, &passthrough, groups, &mut warnings)?;
+        if let Some(ScopeDraft { blocked, .. }) = &self.scope {
+            deny.extend(deny_rules("scope.blocked", blocked, &passthrough, groups, &mut warnings)?);
+        }
         for list in [&mut rules, &mut deny] {
             let mut seen = HashSet::new();
             list.retain(|rule| seen.insert((rule.name.clone(), rule.pattern.to_string())));
         }
         let (redact, transforms) = self.redact.compile(groups, &passthrough)?;
-        let screening = self.screening.compile(groups, &passthrough)?;
+        let screening = self.screening.compile(self.judge_of("injection"), groups, &passthrough)?;
+        let guardian = self.guardian.as_ref();
+        let guardian = guardian.map(|g| g.compile(self.judge_of("guardian"), groups, &passthrough));
+        let guardian = guardian.transpose()?;
         let (routes, trust) = (self.routes.clone(), self.trust.clone());
-        let network = NetworkPolicy {
+        let mut network = NetworkPolicy {
             allow: rules,
             deny,
             passthrough,
@@ -51,12 +63,18 @@ impl Draft {
             routes,
             trust,
             synthetic_range,
+            scope: None,
         };
+        if let Some(scope) = &self.scope {
+            let scope = scope.compile(groups, &network, &sandbox.host_ports, &mut warnings)?;
+            network.scope = Some(Arc::new(scope));
+        }
         warnings.extend(network_warnings(&network));
         let mut seen = HashSet::new();
         warnings.retain(|warning| seen.insert(warning.clone()));
-        let policy = Policy { sandbox, network, secrets, redact, transforms, screening, warnings };
-        self.screening.check_judge(&policy)?;
+        let policy =
+            Policy { sandbox, network, secrets, redact, transforms, screening, guardian, warnings };
+        self.judges.iter().try_for_each(|judge| judge.check(&policy))?;
         Ok(policy)
     }
 

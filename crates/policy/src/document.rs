@@ -208,7 +208,7 @@ fn offset_in(source: &Source, part: &str) -> usize {
 }
 
 /// A JSON object's members, with duplicates kept.
-struct Members<'a>(Vec<(&'a RawValue, &'a RawValue)>);
+pub(crate) struct Members<'a>(pub Vec<(&'a RawValue, &'a RawValue)>);
 
 impl<'a> Deserialize<'a> for Members<'a> {
     fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {

@@ -9,13 +9,15 @@ use crate::address::{AddressClass, METADATA_STAND_IN, classify, restricted_overl
 use crate::document::Node;
 use crate::entry::{Entry, Written};
 use crate::error::{Place, PolicyError};
+use crate::guardian::GuardianDraft;
 use crate::host::{Destination, Host, Ports};
 use crate::network::Route;
 use crate::reader::{Setting, read_policy};
 use crate::redact::NamesModel;
 use crate::redact_draft::RedactDraft;
 use crate::sandbox::SandboxSettings;
-use crate::screening_draft::ScreeningDraft;
+use crate::scope::ScopeDraft;
+use crate::screening_draft::{JudgeDraft, ScreeningDraft};
 use crate::secret_draft::SecretDraft;
 
 /// A policy file, plus flags. The default allows nothing.
@@ -31,6 +33,9 @@ pub struct Draft {
     pub(crate) secrets: Vec<SecretDraft>,
     pub(crate) redact: RedactDraft,
     pub(crate) screening: ScreeningDraft,
+    pub(crate) judges: Vec<JudgeDraft>,
+    pub(crate) scope: Option<ScopeDraft>,
+    pub(crate) guardian: Option<GuardianDraft>,
 }
 
 impl Draft {
@@ -52,7 +57,8 @@ impl Draft {
         };
         let SandboxSettings { workspace, mounts, tools, .. } = &mut self.sandbox;
         let mounts = mounts.iter_mut().flat_map(|mount| [&mut mount.source, &mut mount.target]);
-        for path in mounts.chain(workspace).chain(&mut self.trust) {
+        let rules = self.guardian.iter_mut().flat_map(|guardian| &mut guardian.files);
+        for path in mounts.chain(workspace).chain(&mut self.trust).chain(rules) {
             *path = expand(path);
         }
         if let Some(NamesModel::Folder(folder)) = &mut self.redact.policy.names_model {

@@ -13,13 +13,10 @@ use crate::screening::ScannerKind;
 use crate::screening_keys::{CODE_SECURITY, INJECTION, INVISIBLE_TEXT, TOXICITY};
 use crate::secret::OtherCredentials;
 use crate::secret_draft::{RefreshDraft, SecretDraft, variable_name, vault_name};
-use crate::units;
+use crate::{guardian, scope, units};
 
 /// The newest format that this build reads.
 pub(crate) const VERSION: u32 = 1;
-
-/// Tables that are part of the format but that this build cannot enforce.
-pub(crate) const NOT_ENFORCED: [&str; 1] = ["scope"];
 
 pub(crate) const POLICY: &[Key] = &[
     Key {
@@ -80,6 +77,16 @@ pub(crate) const POLICY: &[Key] = &[
         name: "toxicity",
         about: "The guardrail against abusive text. Off without this table.",
         shape: Table(|draft, place| draft.screening.begin(ScannerKind::Toxicity, place), TOXICITY),
+    },
+    Key {
+        name: "scope",
+        about: "What may be tested and what may only be read. All else is blocked.",
+        shape: Table(scope::keys::begin, scope::keys::SCOPE),
+    },
+    Key {
+        name: "guardian",
+        about: "Judges each request, command and tool call first. Off without this table.",
+        shape: Table(guardian::begin, guardian::GUARDIAN),
     },
 ];
 

@@ -14,7 +14,9 @@ mod explain;
 mod extent;
 mod flags;
 mod groups;
+mod guardian;
 mod host;
+mod judge_keys;
 mod keys;
 mod network;
 mod path;
@@ -28,6 +30,7 @@ mod redact_keys;
 mod refusal;
 mod sandbox;
 mod schema;
+mod scope;
 mod screening;
 mod screening_draft;
 mod screening_keys;
@@ -42,6 +45,7 @@ pub use error::PolicyError;
 pub use explain::{Answer, Question};
 pub use flags::Flags;
 pub use groups::Groups;
+pub use guardian::{GuardianPolicy, RegoSource};
 pub use host::{Destination, Host, HostName, Ports};
 pub use ipnet::Ipv4Net;
 pub use network::{NetworkPolicy, Route, Rule};
@@ -59,6 +63,7 @@ pub use sandbox::{
     EnvSetting, GuestUser, Isolation, Mount, Publish, SandboxSettings, WorkspaceMode, label,
 };
 pub use schema::json_schema;
+pub use scope::{Access, Admission, Hours, Login, Quota, Rate, Scope, ScopeRequest, Tier, UrlRule};
 pub use screening::{
     ClassifierChoice, InjectionPolicy, JudgeApi, JudgePolicy, ScanAction, Scanner, ScannerKind,
     Screening, ToxicityPolicy, Waiver,

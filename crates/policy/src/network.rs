@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use ipnet::{IpNet, Ipv4Net};
 use serde::Serialize;
@@ -13,6 +14,7 @@ use crate::path::CanonicalPath;
 use crate::pattern::{Hosts, Pattern};
 use crate::permit::{ConnectPermit, DialPermit, NameGrant, RequestPermit};
 use crate::refusal::Refusal;
+use crate::scope::Scope;
 
 /// What may be reached. Nothing is allowed unless a rule says so, and a deny always wins.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -28,6 +30,9 @@ pub struct NetworkPolicy {
     #[serde(serialize_with = "crate::sandbox::serialize_paths")]
     pub(crate) trust: Vec<PathBuf>,
     pub(crate) synthetic_range: Ipv4Net,
+    /// No grant reaches past it.
+    #[serde(skip)]
+    pub(crate) scope: Option<Arc<Scope>>,
 }
 
 /// A pattern, with the name that the audit log knows it by.
@@ -55,6 +60,7 @@ impl NetworkPolicy {
         if let Some(deny) = denies.iter().find(|deny| deny.pattern.ports == Ports::Any) {
             return Err(denied(deny, name));
         }
+        self.scope.iter().try_for_each(|scope| scope.check_name(name))?;
         let Some(first) = self.allow.iter().find(matches) else {
             let remedy =
                 if name.is_localhost() { "--host-port PORT".into() } else { allow_flag(name) };
@@ -79,6 +85,8 @@ impl NetworkPolicy {
         {
             return Err(denied(deny, destination));
         }
+        let in_scope = self.scope.as_ref().map(|scope| scope.check_connection(destination));
+        let scope_reads_http = in_scope.transpose()?.unwrap_or(false);
         if let Host::Address(address) = destination.host {
             self.check_bare_address(destination, address.to_canonical())?;
         }
@@ -89,6 +97,7 @@ impl NetworkPolicy {
             destination: destination.clone(),
             passthrough: self.passthrough.iter().any(|pattern| pattern.matches(destination)),
             http_only: rule.pattern.prefix.is_some()
+                || scope_reads_http
                 || matching(&self.deny, destination).next().is_some()
                 || self.brokered.iter().any(|pattern| pattern.matches(destination)),
             route: self.routes.iter().find(|route| route.from == *destination).map(|r| r.to),

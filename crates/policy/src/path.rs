@@ -73,6 +73,10 @@ pub(crate) struct Segments {
 }
 
 impl Segments {
+    pub(crate) fn loose(&self) -> &[String] {
+        &self.loose
+    }
+
     fn of(path: &str) -> Result<Self, &'static str> {
         let path = path.strip_prefix('/').ok_or("no leading slash")?;
         let mut segments = Self { strict: Vec::new(), loose: Vec::new() };

@@ -6,6 +6,7 @@ use crate::compile::deny_rules;
 use crate::entry::Entry;
 use crate::error::{Place, PolicyError};
 use crate::groups::Groups;
+use crate::guardian::GuardianPolicy;
 use crate::host::Destination;
 use crate::network::NetworkPolicy;
 use crate::path::CanonicalPath;
@@ -13,6 +14,7 @@ use crate::permit::{AttachPermit, ConnectPermit, HOST_PORT_RULE, RequestPermit};
 use crate::redact::{Bound, Direction, ProviderTools, RedactPolicy, Transform};
 use crate::refusal::Refusal;
 use crate::sandbox::SandboxSettings;
+use crate::scope::Tier;
 use crate::screening::Screening;
 use crate::secret::{Refresh, SecretBinding};
 
@@ -27,6 +29,8 @@ pub struct Policy {
     pub transforms: Vec<Transform>,
     #[serde(flatten)]
     pub screening: Screening,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guardian: Option<GuardianPolicy>,
     /// For the operator, once, at launch.
     #[serde(skip)]
     pub warnings: Vec<String>,
@@ -42,9 +46,10 @@ impl Policy {
                         || pattern.surely_covers(request.path.segments().ok().as_ref()))
             })
         };
+        let tier = self.scope().and_then(|scope| scope.tier(&request.destination));
         let bindings = self.secrets.iter().enumerate();
         bindings
-            .filter(|(_, binding)| tls && applies(binding))
+            .filter(|(_, binding)| tls && tier != Some(Tier::Visit) && applies(binding))
             .map(|(index, binding)| AttachPermit { index, binding })
             .collect()
     }
@@ -92,6 +97,12 @@ impl Policy {
             || (bound.is_model && self.redact.provider_tools != ProviderTools::Allow)
             || [Direction::Outbound, Direction::Inbound].into_iter().any(transforms)
             || self.screening.applies(bound)
+            || self.is_guarded(bound)
+    }
+
+    /// Whether the guardian judges what goes there and comes back.
+    pub fn is_guarded(&self, bound: Bound) -> bool {
+        self.guardian.as_ref().is_some_and(|guardian| !bound.is_surely_in(&guardian.skip_hosts))
     }
 
     /// A narrower policy, which also denies `pattern`: anything that `deny` accepts.
@@ -113,6 +124,9 @@ impl Policy {
     pub fn canonical_json(&self) -> serde_json::Value {
         let mut json = serde_json::json!(self);
         json["version"] = crate::keys::VERSION.into();
+        if let Some(scope) = self.scope() {
+            json["scope"] = serde_json::json!(scope);
+        }
         json.sort_all_objects();
         json
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::document::{Field, Node};
 use crate::draft::Draft;
 use crate::error::{Place, PolicyError, nearest};
-use crate::keys::{NOT_ENFORCED, POLICY};
+use crate::keys::POLICY;
 use crate::text::{narrow, trim_pasted};
 
 /// One key of the policy file. The reader, the flags and the JSON Schema all work from these.
@@ -19,6 +19,8 @@ pub(crate) enum Shape {
     One(Scalar, Store),
     /// `Store` runs for each item.
     List(Scalar, Store),
+    /// A list for which being left out means "all", so that an empty one would mean its opposite.
+    Filled(Scalar, Store),
     /// Free keys with text values.
     Map(fn(&mut Draft, &Setting, &Setting) -> Result<(), PolicyError>),
     Table(Begin, &'static [Key]),
@@ -171,7 +173,10 @@ fn read_key(draft: &mut Draft, key: &Key, node: &Node) -> Result<(), PolicyError
         Shape::List(Scalar::Choice(words @ ["none", ..]), store) if node.items().is_empty() => {
             store(draft, &setting(key, words[0], &node.place))
         }
-        Shape::List(scalar, store) => {
+        Shape::Filled(..) if node.items().is_empty() => {
+            Err(node.place.error(format!("`{}` is empty; list something, or remove it", key.name)))
+        }
+        Shape::List(scalar, store) | Shape::Filled(scalar, store) => {
             node.items().iter().try_for_each(|item| read_value(draft, scalar, store, item))
         }
         Shape::Map(store) => node.fields(key.name)?.iter().try_for_each(|field| {
@@ -191,12 +196,6 @@ fn setting<'a>(key: &Key, text: &'a str, place: &'a Place) -> Setting<'a> {
 
 fn unknown_key(table: &str, keys: &[Key], field: &Field) -> PolicyError {
     let name = field.name.as_str();
-    if table.is_empty() && NOT_ENFORCED.contains(&name) {
-        return field.place.error(format!(
-            "[{name}] is not enforced by this version of Stockade, and no setting is ever ignored; \
-             remove the table to run without it"
-        ));
-    }
     let names = || keys.iter().map(|key| key.name);
     let (hint, is_typo) = match (table_of(name, "", POLICY), nearest(name, names())) {
         (Some(""), _) => ("it belongs at the top of the file, before any table".into(), true),

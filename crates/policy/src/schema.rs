@@ -22,7 +22,7 @@ fn property(key: &Key) -> Value {
     let one_or_more = |item: Value| json!({ "anyOf": [{ "type": "array", "items": item }, item] });
     let mut schema = match key.shape {
         Shape::One(kind, _) => scalar(kind),
-        Shape::List(kind, _) => one_or_more(scalar(kind)),
+        Shape::List(kind, _) | Shape::Filled(kind, _) => one_or_more(scalar(kind)),
         Shape::Map(_) => json!({ "type": "object", "additionalProperties": scalar(Scalar::Text) }),
         Shape::Table(_, keys) => table(keys),
         Shape::Tables(_, keys) => one_or_more(table(keys)),

@@ -192,17 +192,25 @@ impl Scanner {
 }
 
 impl Policy {
-    /// What the gateway itself goes by when it dials the judge. No guest is ever served under it.
-    pub fn for_judge(&self) -> Option<Policy> {
-        let Destination { host, port } = self.screening.judge()?.destination.clone();
+    /// The vault entries with the judges' keys.
+    pub fn judge_secrets(&self) -> impl Iterator<Item = &str> {
+        let guardians = self.guardian.as_ref().and_then(|guardian| guardian.judge.as_ref());
+        let judges = self.screening.judge().into_iter().chain(guardians);
+        judges.filter_map(|judge| judge.secret.as_deref())
+    }
+
+    /// What the supervisor goes by when it dials a judge or the like. No guest is served under it.
+    pub fn reaching(&self, destination: &Destination, rule: &str) -> Policy {
+        let Destination { host, port } = destination.clone();
         let hosts = match host {
             crate::Host::Name(name) => Hosts::Name(name),
             crate::Host::Address(address) => Hosts::Network(address.into()),
         };
         let pattern = Pattern { hosts, ports: crate::Ports::Listed(vec![port]), prefix: None };
         let mut policy = self.clone();
-        policy.network.allow.push(Rule { name: "injection.judge".into(), pattern });
-        Some(policy)
+        policy.network.scope = None;
+        policy.network.allow.push(Rule { name: rule.into(), pattern });
+        policy
     }
 }
 

@@ -43,7 +43,6 @@ pub(crate) struct ScannerDraft {
     pub uncertain: Option<f64>,
     pub model: Option<PathBuf>,
     pub labels: Vec<String>,
-    pub judge: Option<JudgeDraft>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -56,6 +55,7 @@ pub(crate) struct WaiverDraft {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct JudgeDraft {
+    pub table: &'static str,
     pub place: Place,
     pub url: Option<Question>,
     pub model: Option<String>,
@@ -70,12 +70,19 @@ impl ScreeningDraft {
         self.tables.push(ScannerDraft { kind, place: place.clone(), ..ScannerDraft::default() });
     }
 
-    pub fn compile(&self, groups: &Groups, unopened: &[Pattern]) -> Result<Screening, PolicyError> {
+    pub fn compile(
+        &self,
+        judge: Option<&JudgeDraft>,
+        groups: &Groups,
+        unopened: &[Pattern],
+    ) -> Result<Screening, PolicyError> {
         let mut screening = Screening::default();
         for table in &self.tables {
             let scanner = table.scanner(groups, unopened)?;
             match table.kind {
-                ScannerKind::Injection => screening.injection = Some(table.injection(scanner)?),
+                ScannerKind::Injection => {
+                    screening.injection = Some(table.injection(scanner, judge)?)
+                }
                 ScannerKind::InvisibleText => screening.invisible_text = Some(scanner),
                 ScannerKind::CodeSecurity => screening.code_security = Some(scanner),
                 ScannerKind::Toxicity => {
@@ -89,33 +96,6 @@ impl ScreeningDraft {
             }
         }
         Ok(screening)
-    }
-
-    /// A judge that can never be reached would refuse every request that needs it.
-    pub fn check_judge(&self, policy: &Policy) -> Result<(), PolicyError> {
-        let written = self.tables.iter().find_map(|table| table.judge.as_ref());
-        let (Some(JudgeDraft { place, url: Some(url), secret, .. }), Some(own)) =
-            (written, policy.for_judge())
-        else {
-            return Ok(());
-        };
-        let is_local = match &url.destination.host {
-            Host::Name(name) => name.is_localhost(),
-            Host::Address(address) => address.is_loopback(),
-        };
-        if is_local {
-            let port = url.destination.port;
-            return Err(place.error(format!(
-                "a judge on this machine needs a name and a route: use the host judge.internal in \
-                 `url`, and add \"judge.internal:{port}\" = \"127.0.0.1:{port}\" to [network.routes]"
-            )));
-        }
-        let refused = |reason| place.error(format!("the judge cannot be reached: {reason}"));
-        let route = own.explain(url).map_err(|refusal| refused(refusal.reason))?.route;
-        if secret.is_some() && !url.tls && !route.is_some_and(|to| to.ip().is_loopback()) {
-            return Err(place.error("the judge's key would travel unencrypted; use an https URL"));
-        }
-        Ok(())
     }
 }
 
@@ -142,7 +122,11 @@ impl ScannerDraft {
         })
     }
 
-    fn injection(&self, scanner: Scanner) -> Result<InjectionPolicy, PolicyError> {
+    fn injection(
+        &self,
+        scanner: Scanner,
+        judge: Option<&JudgeDraft>,
+    ) -> Result<InjectionPolicy, PolicyError> {
         let threshold = self.threshold.unwrap_or(DEFAULT_THRESHOLD);
         let uncertain = self.uncertain.unwrap_or(DEFAULT_UNCERTAIN.min(threshold));
         if uncertain > threshold {
@@ -159,7 +143,7 @@ impl ScannerDraft {
             threshold,
             uncertain,
             classifier: self.model.clone().map(|model| ClassifierChoice { model, labels }),
-            judge: self.judge.as_ref().map(JudgeDraft::compile).transpose()?,
+            judge: judge.map(JudgeDraft::compile).transpose()?,
         })
     }
 }
@@ -176,7 +160,30 @@ impl JudgeDraft {
         Ok(())
     }
 
-    fn compile(&self) -> Result<JudgePolicy, PolicyError> {
+    /// A judge that can never be reached would refuse every request that needs it.
+    pub fn check(&self, policy: &Policy) -> Result<(), PolicyError> {
+        let Self { table, place, url: Some(url), secret, .. } = self else { return Ok(()) };
+        let own = policy.reaching(&url.destination, &format!("{table}.judge"));
+        let is_local = match &url.destination.host {
+            Host::Name(name) => name.is_localhost(),
+            Host::Address(address) => address.is_loopback(),
+        };
+        if is_local {
+            let port = url.destination.port;
+            return Err(place.error(format!(
+                "a judge on this machine needs a name and a route: use the host judge.internal in \
+                 `url`, and add \"judge.internal:{port}\" = \"127.0.0.1:{port}\" to [network.routes]"
+            )));
+        }
+        let refused = |reason| place.error(format!("the judge cannot be reached: {reason}"));
+        let route = own.explain(url).map_err(|refusal| refused(refusal.reason))?.route;
+        if secret.is_some() && !url.tls && !route.is_some_and(|to| to.ip().is_loopback()) {
+            return Err(place.error("the judge's key would travel unencrypted; use an https URL"));
+        }
+        Ok(())
+    }
+
+    pub fn compile(&self) -> Result<JudgePolicy, PolicyError> {
         let missing = |key| self.place.error(format!("the judge needs the key `{key}`"));
         let Question { destination, path, tls } = self.url.clone().ok_or_else(|| missing("url"))?;
         let (base, query) = path.as_ref().map_or(("", ""), |path| {

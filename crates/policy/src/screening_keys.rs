@@ -2,14 +2,13 @@
 
 use crate::draft::Draft;
 use crate::error::PolicyError;
+use crate::judge_keys::INJECTION_JUDGE;
 use crate::keys::{add, add_entries, set};
 use crate::reader::Scalar::{Choice, Flag, Quantity, Text};
 use crate::reader::Shape::{List, One, Table, Tables};
 use crate::reader::{Key, Setting};
-use crate::screening::{JudgeApi, ScanAction};
-use crate::screening_draft::{JudgeDraft, ScannerDraft, WaiverDraft};
-use crate::secret_draft::vault_name;
-use crate::units;
+use crate::screening::ScanAction;
+use crate::screening_draft::{ScannerDraft, WaiverDraft};
 
 pub const INJECTION_RULES: &[&str] = &[
     "override",
@@ -61,7 +60,7 @@ pub(crate) const INJECTION: &[Key] = &[
     Key {
         name: "judge",
         about: "A model that weighs suspect text against the task.",
-        shape: Table(|draft, place| judge(draft).place = place.clone(), JUDGE),
+        shape: Table(|draft, place| draft.begin_judge("injection", place), INJECTION_JUDGE),
     },
     HOSTS,
     SKIP_HOSTS,
@@ -83,47 +82,6 @@ pub(crate) const CODE_SECURITY: &[Key] = &[
 
 pub(crate) const TOXICITY: &[Key] =
     &[action(&["block", "log"]), THRESHOLD, MODEL, LABELS, SKIP_HOSTS, ONLY_HOSTS, ALL_REQUESTS];
-
-const JUDGE: &[Key] = &[
-    Key {
-        name: "url",
-        about: "The API's base URL. The guest is not allowed to reach it.",
-        shape: One(Text, |draft, value| judge(draft).set_url(value)),
-    },
-    Key {
-        name: "model",
-        about: "The model to ask there.",
-        shape: One(Text, |draft, value| set(&mut judge(draft).model, value.trimmed()?)),
-    },
-    Key {
-        name: "secret",
-        about: "The vault entry, or else host variable, with its key. Never the key itself.",
-        shape: One(Text, |draft, value| set(&mut judge(draft).secret, vault_name(value)?)),
-    },
-    Key {
-        name: "api",
-        about: "The endpoint's shape. The default is openai, unless the URL is Anthropic's.",
-        shape: One(Choice(&["openai", "anthropic"]), |draft, value| {
-            let api = if value.text == "openai" { JudgeApi::OpenAi } else { JudgeApi::Anthropic };
-            set(&mut judge(draft).api, api)
-        }),
-    },
-    Key {
-        name: "when",
-        about: "Whether it is asked about uncertain scores (the default) or about every new text.",
-        shape: One(Choice(&["uncertain", "always"]), |draft, value| {
-            judge(draft).always = value.text == "always";
-            Ok(())
-        }),
-    },
-    Key {
-        name: "timeout",
-        about: "How long one answer may take. The default is 20s.",
-        shape: One(Quantity, |draft, value| {
-            set(&mut judge(draft).timeout, value.parse(units::duration)?)
-        }),
-    },
-];
 
 const THRESHOLD: Key = Key {
     name: "threshold",
@@ -235,10 +193,6 @@ fn table(draft: &mut Draft) -> &mut ScannerDraft {
 
 fn waiver(draft: &mut Draft) -> &mut WaiverDraft {
     table(draft).waivers.last_mut().expect("a waiver is begun before its keys")
-}
-
-fn judge(draft: &mut Draft) -> &mut JudgeDraft {
-    table(draft).judge.get_or_insert_default()
 }
 
 fn score(value: &Setting) -> Result<f64, PolicyError> {

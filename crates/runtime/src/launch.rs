@@ -10,6 +10,7 @@ use stockade_gateway::{
     Authority, Gateway, GatewayConfig, Scorers, Secrets, TrustBundle, UpstreamProxy,
 };
 use stockade_guard::detect::NameFinder;
+use stockade_policy::Scope;
 use stockade_sandbox::host_image::{choose_workspace, user_home};
 use stockade_sandbox::wall::RaisedWall;
 use stockade_store::{Chain, Event, Home, Kind, NewSandbox, Verdict};
@@ -140,7 +141,7 @@ impl Launch<'_> {
         let Checked {
             workspace, secrets, passed, upstream_proxy, published, resumed, names, ..
         } = checked;
-        let LoadedPolicy { policy, groups, extra_roots_pem, source, .. } = self.policy;
+        let LoadedPolicy { policy, groups, extra_roots_pem, source, commons, .. } = self.policy;
 
         let tasks = Tasks::new().map_err(RuntimeError::io("start the gateway's threads"))?;
         let context = tasks.enter();
@@ -156,6 +157,7 @@ impl Launch<'_> {
             known: known.secrets(),
             names,
             scorers: checked.scorers,
+            commons,
             saved_redactions: resumed
                 .as_ref()
                 .and_then(|from| from.redactions.clone())
@@ -227,6 +229,7 @@ impl Launch<'_> {
             .detail("backend", starting.name())
             .detail("snapshot", checked.resumed.as_ref().map(|from| &*from.snapshot))
             .detail("policy_file", file.as_deref().map(Path::to_string_lossy))
+            .detail("scope_hash", policy.scope().map(Scope::hash))
             .detail("policy", policy.canonical_json());
         let built = starting.finish(Blueprint {
             home: self.home,

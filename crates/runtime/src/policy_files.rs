@@ -111,6 +111,7 @@ pub struct PolicyFile {
     path: PathBuf,
     text: Text,
     extra_roots_pem: Vec<u8>,
+    rule_files: Vec<String>,
     digest: String,
 }
 
@@ -164,11 +165,17 @@ impl PolicyFile {
             hash_part(&contents);
             add_roots(&mut extra_roots_pem, &contents, named)?;
         }
+        let mut rule_files = Vec::new();
+        for named in draft.rule_files() {
+            let contents = read_bounded("rule file", named, MAX_POLICY_BYTES)?;
+            hash_part(&contents);
+            rule_files.push(decode_text(&contents));
+        }
         // An agent could swap a mounted folder of its workspace for a link to any other.
         for granted in draft.granted_paths() {
             hash_part(granted.canonicalize().unwrap_or(granted).as_os_str().as_bytes());
         }
-        Ok(Self { path, text, extra_roots_pem, digest: hex::encode(hash.finish()) })
+        Ok(Self { path, text, extra_roots_pem, rule_files, digest: hex::encode(hash.finish()) })
     }
 }
 
@@ -183,6 +190,7 @@ fn compile(
         file: file.map(|file| file.text.clone()),
         config: read_config(home)?,
         extra_roots_pem: roots.unwrap_or_default(),
+        rule_files: file.map(|file| file.rule_files.clone()).unwrap_or_default(),
         flags: flags.clone(),
         folder: cwd.into(),
         user_home: user_home().map(Into::into),

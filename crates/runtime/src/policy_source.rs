@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use stockade_gateway::Commons;
 use stockade_policy::{Draft, Flags, Groups, Policy, PolicyError};
 
 use crate::RuntimeError;
@@ -14,6 +15,8 @@ pub struct LoadedPolicy {
     pub groups: Groups,
     pub file: Option<std::path::PathBuf>,
     pub extra_roots_pem: Vec<u8>,
+    /// Sandboxes that are launched with clones of one share their rates.
+    pub commons: Commons,
     pub(crate) source: PolicySource,
 }
 
@@ -24,6 +27,9 @@ pub(crate) struct PolicySource {
     /// The user's groups.
     pub config: Option<Text>,
     pub extra_roots_pem: String,
+    /// The contents of the files in `guardian.rules`.
+    #[serde(default)]
+    pub rule_files: Vec<String>,
     pub flags: Flags,
     /// Where relative paths in flags start.
     pub folder: OsString,
@@ -49,6 +55,7 @@ impl PolicySource {
     /// Reads no file.
     pub fn compile(self) -> Result<LoadedPolicy, PolicyError> {
         let mut draft = self.file.as_ref().map(Text::draft).transpose()?.unwrap_or_default();
+        draft.supply_rule_files(&self.rule_files);
         draft.apply_flags(&self.flags, self.folder.as_ref())?;
         if let Some(home) = &self.user_home {
             draft.expand_home(home.as_ref());
@@ -61,6 +68,7 @@ impl PolicySource {
             groups,
             file: self.file.as_ref().map(|file| file.path.clone().into()),
             extra_roots_pem: self.extra_roots_pem.clone().into(),
+            commons: Commons::default(),
             source: self,
         })
     }

@@ -45,9 +45,8 @@ impl Secrets {
         let bound = policy.secrets.iter().flat_map(|binding| {
             std::iter::once(binding.name.as_str()).chain(binding.variables().skip(1))
         });
-        // The judge's key has no decoy and no host: only the gateway itself uses it.
-        let judges = policy.screening.judge().and_then(|judge| judge.secret.as_deref());
-        let names: Vec<&str> = bound.chain(judges).collect();
+        // A judge's key has no decoy and no host: only the gateway itself uses it.
+        let names: Vec<&str> = bound.chain(policy.judge_secrets()).collect();
         if !names.is_empty() {
             // Read before the values, so that a change in between is picked up later.
             state.generation = vault.generation()?;

@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 use http::{Method, StatusCode};
 use stockade_guard::shapes::Api;
 use stockade_policy::{
-    Bound, CanonicalPath, ConnectPermit, Direction, Policy, RequestPermit, SecretBinding, Treatment,
+    Bound, CanonicalPath, ConnectPermit, Direction, Policy, Quota, RequestPermit, SecretBinding,
+    Treatment,
 };
 use stockade_store::{Event, Kind, SecretValue, Verdict};
 use tokio::sync::OwnedSemaphorePermit;
@@ -18,6 +19,7 @@ use crate::control::{Lease, Need};
 use crate::gateway::Core;
 use crate::record::At;
 use crate::rejection::{Rejection, rule};
+use crate::scope::Turn;
 use crate::secrets::decoy::Decoy;
 use crate::web::body::ReadError;
 
@@ -47,6 +49,9 @@ pub struct Exchange {
     pub(super) restores: OnceLock<bool>,
     /// A scanner of text reads the reply, if that turns out to be text.
     pub(super) screens_reply: bool,
+    /// Set for a host in the scope's tiers, until the request has its turn.
+    pub(super) quotas: Option<Vec<Quota>>,
+    pub(super) turn: Option<Turn>,
     leases: Vec<Lease>,
     _slot: OwnedSemaphorePermit,
 }
@@ -83,6 +88,8 @@ impl Exchange {
             stopped: Arc::default(),
             restores: OnceLock::new(),
             screens_reply: false,
+            quotas: None,
+            turn: None,
             _slot: slot,
         };
         let is_bound = exchange.bindings().next().is_some();

@@ -12,6 +12,7 @@ mod record;
 mod redact;
 mod refresh;
 mod restore;
+mod scope;
 mod screen;
 pub mod screening;
 mod scrub;
@@ -40,6 +41,7 @@ pub async fn outbound(
     exchange: &mut Exchange,
     request: &mut Request<Body>,
 ) -> Result<(), Rejection> {
+    run::<scope::CheckScope, _>(exchange, request).await?;
     run::<screen::ScreenCredentials, _>(exchange, request).await?;
     run::<content::ReadRequest, _>(exchange, request).await?;
     run::<provider_tools::ScreenProviderTools, _>(exchange, request).await?;
@@ -52,12 +54,14 @@ pub async fn outbound(
     run::<decode::LimitEncodings, _>(exchange, request).await?;
     run::<refresh::ChooseBodyCredentials, _>(exchange, request).await?;
     run::<choose::ChooseCredentials, _>(exchange, request).await?;
+    run::<scope::TakeTurn, _>(exchange, request).await?;
     run::<record::Record, _>(exchange, request).await?;
     // Last, so that no other stage ever sees a real value.
     run::<attach::Attach, _>(exchange, request).await
 }
 
 pub async fn inbound(exchange: &mut Exchange, reply: &mut Response<Body>) -> Result<(), Rejection> {
+    run::<scope::EndTurn, _>(exchange, reply).await?;
     run::<decode::Decode, _>(exchange, reply).await?;
     run::<refresh::HoldTokens, _>(exchange, reply).await?;
     run::<scrub::Scrub, _>(exchange, reply).await?;

@@ -91,6 +91,7 @@ impl Bench {
             names: None,
             scorers: Default::default(),
             saved_redactions: None,
+            commons: Default::default(),
         })
         .unwrap();
 

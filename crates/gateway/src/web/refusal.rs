@@ -1,6 +1,6 @@
 //! The reply that the guest gets when the gateway answers for itself.
 
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderName, HeaderValue, Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
@@ -26,7 +26,7 @@ pub fn reply(
         spawn_until(&connection.cut, timeout(limits::DRAIN, drain));
     }
 
-    let Rejection { status, rule, mut reason, remedy, api } = rejection;
+    let Rejection { status, rule, mut reason, remedy, api, retry_after } = rejection;
     // A reason may quote an origin, such as the names in its certificate.
     connection.core.secrets.known().scrub_text(&mut reason);
     let destination = &connection.destination;
@@ -52,6 +52,9 @@ pub fn reply(
     reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     if let Ok(rule) = HeaderValue::try_from(rule) {
         reply.headers_mut().insert(RULE_HEADER, rule);
+    }
+    if let Some(wait) = retry_after {
+        reply.headers_mut().insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into());
     }
     reply
 }

@@ -63,7 +63,7 @@ fn a_bad_file_names_its_cause() {
         ("future = 1\nversion = 2", "upgrade"),
         ("```toml\nversion = 1\n```", "Markdown code fence"),
         ("// note\nversion = 1", "comments start with `#`"),
-        ("[[scope.urls]]", "[scope] is not enforced"),
+        ("[[scope.urls]]", "[scope] has no host"),
     ] {
         assert_fails(load(text), cause);
     }

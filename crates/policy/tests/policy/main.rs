@@ -8,6 +8,7 @@ mod files;
 mod names;
 mod paths;
 mod redaction;
+mod scope;
 mod screening;
 mod secrets;
 mod settings;

@@ -40,7 +40,10 @@ fn a_judge_opens_nothing_to_the_guest() {
     let policy = load(&judged("url = 'https://j.test/v1', secret = 'KEY'")).unwrap();
     assert_refused(&policy, "j.test", "host-not-allowed");
     assert!(policy.secrets.is_empty());
-    assert_allowed(&policy.for_judge().unwrap(), "j.test");
+    assert_allowed(
+        &policy.reaching(&policy.screening.judge().unwrap().destination, "judge"),
+        "j.test",
+    );
 }
 
 #[test]

@@ -7,7 +7,7 @@ mod downloads;
 mod examiner;
 mod gate;
 mod hit;
-mod judge;
+pub mod judge;
 mod model_gate;
 mod model_watch;
 mod other_request;
@@ -70,11 +70,11 @@ impl Screener {
     }
 
     pub fn narrow(&self, policy: &Policy) {
-        self.judge.iter().for_each(|judge| judge.narrow(policy));
+        self.judge.iter().for_each(|judge| judge.client.narrow(policy));
     }
 
     pub fn stop(&self) {
-        self.judge.iter().for_each(judge::Judge::stop);
+        self.judge.iter().for_each(|judge| judge.client.stop());
     }
 }
 

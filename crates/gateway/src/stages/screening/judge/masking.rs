@@ -51,7 +51,6 @@ impl Case {
         core.scanning.run(usize::MAX, work).await
     }
 
-    /// As JSON, with placeholders for every type that policy looks for on any host.
     pub async fn question(
         &self,
         core: &Core,
@@ -60,22 +59,32 @@ impl Case {
     ) -> Result<String, Rejection> {
         let mut question = self.context.clone();
         question["suspect"]["text"] = self.text[segment].into();
-        let (known, pattern) = (RedactAction::Redact, RedactAction::Redact);
-        let sought = core.control.policy().redact.sought().into_iter();
-        let types = sought.map(|name| TypeTreatment { name, known, pattern }).collect();
-        let (scanning, treatment) = (&core.scanning, Treatment { types, granted: Vec::new() });
-        let mut inspection =
-            Inspection::new(scanning.redactor.clone(), treatment, to, scanning.known().await?);
-        let work = move || {
-            let bytes = question.to_string().into_bytes();
-            let edits = inspection.document(Place::Body, &Document::new(&bytes, ""), None);
-            edits.map(|edits| String::from_utf8_lossy(&apply(&bytes, &edits)).into_owned())
-        };
-        scanning.run(usize::MAX, work).await?.map_err(failure)
+        with_placeholders(core, to, question).await
     }
 }
 
-fn masked(text: &str, known: &Matcher, vault: &Scrubber) -> String {
+/// `question` as JSON, with placeholders for every type that policy looks for on any host.
+pub async fn with_placeholders(
+    core: &Core,
+    to: &Destination,
+    question: Value,
+) -> Result<String, Rejection> {
+    let (known, pattern) = (RedactAction::Redact, RedactAction::Redact);
+    let sought = core.control.policy().redact.sought().into_iter();
+    let types = sought.map(|name| TypeTreatment { name, known, pattern }).collect();
+    let (scanning, treatment) = (&core.scanning, Treatment { types, granted: Vec::new() });
+    let mut inspection =
+        Inspection::new(scanning.redactor.clone(), treatment, to, scanning.known().await?);
+    let work = move || {
+        let bytes = question.to_string().into_bytes();
+        let edits = inspection.document(Place::Body, &Document::new(&bytes, ""), None);
+        edits.map(|edits| String::from_utf8_lossy(&apply(&bytes, &edits)).into_owned())
+    };
+    scanning.run(usize::MAX, work).await?.map_err(failure)
+}
+
+/// With asterisks for every secret, byte for byte.
+pub fn masked(text: &str, known: &Matcher, vault: &Scrubber) -> String {
     let detector =
         Detector::new(Settings { types: DataType::SECRETS.into(), ..Settings::default() });
     let mut bytes = text.as_bytes().to_vec();

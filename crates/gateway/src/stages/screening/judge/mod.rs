@@ -1,27 +1,21 @@
 //! Asks a model whether suspect text is an attack on the task.
 
-mod masking;
+pub mod client;
+pub mod masking;
 mod wire;
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use bytes::Bytes;
 use stockade_guard::injection::Assessment;
-use stockade_policy::{JudgePolicy, Policy, ScannerKind};
-use stockade_store::{Event, Kind, Verdict};
-use tokio::time::timeout;
+use stockade_policy::ScannerKind;
+use stockade_store::{Kind, Verdict};
 
 use super::examiner::{Examiner, Subject};
 use super::hit::Hit;
 use super::turns::Session;
-use crate::control::Control;
 use crate::gateway::{Core, GatewayConfig, GatewayError};
-use crate::record::At;
 use crate::rejection::{Rejection, rule};
-use crate::secrets::decoy::Decoy;
-use crate::upstream::Upstream;
-use crate::web::body::Body;
+use client::ModelClient;
 use masking::Case;
 
 /// The name of its layer too.
@@ -32,35 +26,16 @@ const SEGMENT_BYTES: usize = 16 << 10;
 const SEGMENT_OVERLAP_BYTES: usize = 512;
 /// For one text. A text that needs more counts as one that could not be judged.
 const MAX_CALLS: usize = 64;
-const MAX_ANSWER_BYTES: usize = 256 << 10;
 
-/// It dials under a policy of its own, so that its host stays closed to the guest.
 pub struct Judge {
-    settings: JudgePolicy,
-    control: Arc<Control>,
-    upstream: Upstream,
+    pub client: ModelClient,
 }
 
 impl Judge {
     pub fn new(config: &GatewayConfig) -> Result<Option<Self>, GatewayError> {
-        let policy = &config.policy;
-        let Some((settings, own)) = policy.screening.judge().cloned().zip(policy.for_judge())
-        else {
-            return Ok(None);
-        };
-        let (control, proxy) = (Arc::new(Control::new(own)), config.upstream_proxy.clone());
-        let upstream = Upstream::new(control.clone(), proxy, &config.extra_roots_pem)?;
-        Ok(Some(Self { settings, control, upstream }))
-    }
-
-    pub fn narrow(&self, policy: &Policy) {
-        if let Some(own) = policy.for_judge() {
-            self.control.narrow(own);
-        }
-    }
-
-    pub fn stop(&self) {
-        self.control.stop();
+        let settings = config.policy.screening.judge();
+        let client = settings.map(|at| ModelClient::new(config, at, "injection.judge"));
+        Ok(client.transpose()?.map(|client| Self { client }))
     }
 
     /// The offending passages.
@@ -71,20 +46,23 @@ impl Judge {
         doubts: &[Range<usize>],
         session: &Session,
     ) -> Result<Vec<Range<usize>>, Rejection> {
+        let settings = &self.client.settings;
         let mut segments = segments(&subject.text);
         let overlap = |one: &Range<usize>, other: &Range<usize>| {
             one.start < other.end && other.start < one.end
         };
-        segments.retain(|at| self.settings.always || doubts.iter().any(|doubt| overlap(doubt, at)));
+        segments.retain(|at| settings.always || doubts.iter().any(|doubt| overlap(doubt, at)));
         if segments.len() > MAX_CALLS {
             return Err(failure(format_args!("the text needs more than {MAX_CALLS} calls")));
         }
         let case = Case::new(core, subject, session).await?;
         let mut passages = Vec::new();
         for segment in segments {
-            let question = case.question(core, &self.settings.destination, segment.clone()).await?;
-            let answer = self.call(core, &question).await?;
-            let Some(quotes) = wire::read(self.settings.api, &answer).map_err(failure)? else {
+            let question = case.question(core, &settings.destination, segment.clone()).await?;
+            let answer =
+                self.client.ask(core, Kind::Injection, wire::INSTRUCTIONS, &question).await;
+            let answer = answer.map_err(|error| error.or(failure))?;
+            let Some(quotes) = wire::read(&answer).map_err(failure)? else {
                 continue;
             };
             let shown = &case.text[segment.clone()];
@@ -102,37 +80,6 @@ impl Judge {
         }
         Ok(passages)
     }
-
-    async fn call(&self, core: &Core, question: &str) -> Result<Bytes, Rejection> {
-        let JudgePolicy { destination, tls, target, model, secret, timeout: patience, .. } =
-            &self.settings;
-        core.control.until_running().await;
-        let permit = self.control.policy().network.connect(destination);
-        let permit = permit.map_err(|refusal| failure(refusal.reason))?;
-        let event = Event::new(Kind::Injection, Verdict::Allow, rule::JUDGE_CALL)
-            .at(destination)
-            .method("POST")
-            .path(target.split('?').next().unwrap_or_default())
-            .detail("model", &**model)
-            .detail("secret", secret.as_deref())
-            .detail("bytes", question.len());
-        core.recorder.record(event).await?;
-
-        let key =
-            secret.as_ref().map(|name| core.secrets.value(name, Decoy::Secret)).transpose()?;
-        let mut request = wire::request(&self.settings, key.as_ref(), question).map_err(failure)?;
-        self.upstream.pool.expire();
-        let exchange = async {
-            let sent = self.upstream.send(&permit, *tls, &mut request, &core.buffers).await;
-            let (reply, _in_use) = sent.map_err(failure)?;
-            if !reply.status().is_success() {
-                return Err(failure(format_args!("it answered {}", reply.status())));
-            }
-            let mut body = Body::Incoming(reply.into_body());
-            body.read_whole(MAX_ANSWER_BYTES, &core.buffers).await.map_err(failure)
-        };
-        timeout(*patience, exchange).await.map_err(|_| failure("it did not answer in time"))?
-    }
 }
 
 /// `None` if the judge was not asked, or gave no verdict and policy only logs.
@@ -148,7 +95,7 @@ pub async fn consult(
         return Ok(None);
     };
     let doubts: Vec<_> = assessment.doubts.iter().map(|doubt| doubt.range.clone()).collect();
-    if (doubts.is_empty() && !judge.settings.always)
+    if (doubts.is_empty() && !judge.client.settings.always)
         || subject.text.trim().is_empty()
         || examiner.waived(ScannerKind::Injection, subject.tool.as_deref()).contains(&RULE)
     {
