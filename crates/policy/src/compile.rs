@@ -72,8 +72,17 @@ impl Draft {
         warnings.extend(network_warnings(&network));
         let mut seen = HashSet::new();
         warnings.retain(|warning| seen.insert(warning.clone()));
-        let policy =
-            Policy { sandbox, network, secrets, redact, transforms, screening, guardian, warnings };
+        let policy = Policy {
+            sandbox,
+            audit: self.audit,
+            network,
+            secrets,
+            redact,
+            transforms,
+            screening,
+            guardian,
+            warnings,
+        };
         self.judges.iter().try_for_each(|judge| judge.check(&policy))?;
         Ok(policy)
     }

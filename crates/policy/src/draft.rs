@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use ipnet::Ipv4Net;
 
 use crate::address::{AddressClass, METADATA_STAND_IN, classify, restricted_overlaps};
+use crate::audit::AuditSettings;
 use crate::document::Node;
 use crate::entry::{Entry, Written};
 use crate::error::{Place, PolicyError};
@@ -24,6 +25,7 @@ use crate::secret_draft::SecretDraft;
 #[derive(Clone, Debug, Default)]
 pub struct Draft {
     pub(crate) sandbox: SandboxSettings,
+    pub(crate) audit: AuditSettings,
     pub(crate) allow: Vec<Entry>,
     pub(crate) deny: Vec<Entry>,
     pub(crate) passthrough: Vec<Entry>,

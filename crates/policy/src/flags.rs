@@ -22,6 +22,8 @@ pub struct Flags {
     pub tools: Vec<String>,
     pub isolation: Option<String>,
     pub emulate: bool,
+    pub trace_reads: bool,
+    pub capture: bool,
     pub image: Option<String>,
     pub user: Option<String>,
     pub workspace_mode: Option<String>,
@@ -63,6 +65,8 @@ impl Draft {
             values.iter().try_for_each(|text| self.apply_flag(flag, key, text, cwd))?;
         }
         self.sandbox.emulate |= flags.emulate;
+        self.audit.reads |= flags.trace_reads;
+        self.audit.capture |= flags.capture;
         // Not by key, since a folder's name need not be UTF-8.
         match &flags.workspace {
             Some(path) if path.as_os_str().is_empty() => {

@@ -1,5 +1,6 @@
 //! Every key of the policy file: its name, its description, its shape and where it is stored.
 
+use crate::audit::AUDIT;
 use crate::draft::Draft;
 use crate::entry::Entry;
 use crate::error::{Place, PolicyError};
@@ -38,6 +39,11 @@ pub(crate) const POLICY: &[Key] = &[
         name: "secrets",
         about: "Credentials that the gateway attaches, and that the guest never holds.",
         shape: Tables(begin_secret, SECRET),
+    },
+    Key {
+        name: "audit",
+        about: "What is recorded of programs, files and packets.",
+        shape: Table(|_, _| {}, AUDIT),
     },
     Key {
         name: "redact",

@@ -5,6 +5,7 @@
 //! before the check did.
 
 mod address;
+mod audit;
 mod compile;
 mod document;
 mod draft;
@@ -40,6 +41,7 @@ mod text;
 mod units;
 
 pub use address::{AddressClass, classify};
+pub use audit::AuditSettings;
 pub use draft::Draft;
 pub use error::PolicyError;
 pub use explain::{Answer, Question};

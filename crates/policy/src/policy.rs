@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::audit::AuditSettings;
 use crate::compile::deny_rules;
 use crate::entry::Entry;
 use crate::error::{Place, PolicyError};
@@ -22,6 +23,7 @@ use crate::secret::{Refresh, SecretBinding};
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Policy {
     pub sandbox: SandboxSettings,
+    pub audit: AuditSettings,
     pub network: NetworkPolicy,
     pub secrets: Vec<SecretBinding>,
     pub redact: RedactPolicy,

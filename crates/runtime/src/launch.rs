@@ -15,7 +15,9 @@ use stockade_sandbox::host_image::{choose_workspace, user_home};
 use stockade_sandbox::wall::RaisedWall;
 use stockade_store::{Chain, Event, Home, Kind, NewSandbox, Verdict};
 
+use crate::activity::{Activity, Subject};
 use crate::backend::{self, Blueprint, Built, Starting};
+use crate::capture::Capture;
 use crate::control::ControlSocket;
 use crate::environment::{self, Environment};
 use crate::known::{KnownIndex, Sources};
@@ -135,9 +137,19 @@ impl Launch<'_> {
             None => Authority::generate(audit.name()),
         };
         let authority = authority.map_err(RuntimeError::part)?;
-        let built = self.build_sandbox(&checked, starting, &authority, audit)?;
+        let subject = Subject {
+            policy: &self.policy.policy,
+            workspace: &checked.workspace,
+            is_vm: backend_name == "vm",
+        };
+        let activity = Activity::new(subject, audit, known.command_mask(), &checked.secrets);
+        let built = self.build_sandbox(&checked, starting, &authority, audit, &activity)?;
         let Built { backend, wall, variables, mut warnings } = built;
-        let RaisedWall { wall, refusals, listeners } = wall;
+        let RaisedWall { wall, refusals, packets, listeners } = wall;
+        let limit = self.policy.policy.audit.capture_limit;
+        let capture = packets
+            .map(|log| Capture::start(log, limit, self.home, audit, &checked.secrets))
+            .transpose()?;
         let Checked {
             workspace, secrets, passed, upstream_proxy, published, resumed, names, ..
         } = checked;
@@ -212,7 +224,7 @@ impl Launch<'_> {
         drop(context);
         known.wait_for_head_start();
         warnings.extend(known.take_warnings());
-        Ok(Run { closer, supervisor, known, refusals, control, tasks, warnings })
+        Ok(Run { closer, supervisor, known, activity, capture, refusals, control, tasks, warnings })
     }
 
     fn build_sandbox(
@@ -221,6 +233,7 @@ impl Launch<'_> {
         starting: Box<dyn Starting>,
         authority: &Authority,
         audit: &Chain,
+        activity: &Arc<Activity>,
     ) -> Result<Built, RuntimeError> {
         let LoadedPolicy { policy, file, extra_roots_pem, .. } = &self.policy;
         let bundle = TrustBundle::new(authority.certificate_der(), extra_roots_pem)
@@ -241,6 +254,7 @@ impl Launch<'_> {
             trust: environment::trust_files(bundle),
             saved: checked.resumed.as_ref().map(|from| &*from.machine),
             adopts: checked.resumed.as_ref().is_some_and(|from| from.adopts),
+            tracing: activity.tracing(&checked.user_home),
         })?;
         let limits = serde_json::json!(built.backend.limits());
         audit.note(built.backend.describe(start.detail("limits", limits)));

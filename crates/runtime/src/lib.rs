@@ -1,6 +1,8 @@
 //! Wires one contained agent together. Every front end goes through [`Run`].
 
+mod activity;
 mod backend;
+mod capture;
 pub mod control;
 pub mod demo;
 pub mod doctor;

@@ -11,7 +11,9 @@ use stockade_sandbox::limits::Applied;
 use stockade_sandbox::wall::Follower;
 use stockade_store::{Event, Kind, Tally, Verdict};
 
+use crate::activity::Activity;
 use crate::backend::Closing;
+use crate::capture::Capture;
 use crate::control::ControlSocket;
 use crate::known::KnownIndex;
 use crate::shared::Tasks;
@@ -23,6 +25,8 @@ pub struct Run {
     pub(crate) closer: Closer,
     pub(crate) supervisor: Arc<Supervisor>,
     pub(crate) known: KnownIndex,
+    pub(crate) activity: Arc<Activity>,
+    pub(crate) capture: Option<Capture>,
     pub(crate) refusals: Follower,
     pub(crate) control: ControlSocket,
     pub(crate) tasks: Tasks,
@@ -118,7 +122,8 @@ impl Run {
 
     /// Ends whatever still runs inside, and seals the log.
     pub fn finish(self, ending: &Ending) -> Summary {
-        let Self { closer, supervisor, known, refusals, control, tasks, .. } = self;
+        let Self { closer, supervisor, known, activity, capture, refusals, control, tasks, .. } =
+            self;
         drop(control);
         let Closing { memory_kills, lost_changes, mut notes, problems } = supervisor.backend.end();
         notes.extend(known.take_warnings().iter().map(|warning| format!("warning: {warning}")));
@@ -129,6 +134,7 @@ impl Run {
         };
         let _ = supervisor.ended_by.set(outcome);
         drop(refusals);
+        notes.extend(activity.finish().into_iter().chain(capture.map(Capture::finish)));
         supervisor.gateway.stop();
         supervisor.gateway.flush();
         let last = Event::new(Kind::Sandbox, Verdict::Allow, "sandbox.end")

@@ -60,7 +60,7 @@ impl Check {
 
 pub fn examine(workspace: &Path) -> Vec<Check> {
     let mut checks = vec![kernel(), namespaces(), seccomp(), landlock()];
-    let wall = WallPlan { synthetic_range: TRIAL_RANGE, host_ports: Vec::new() };
+    let wall = WallPlan { synthetic_range: TRIAL_RANGE, host_ports: Vec::new(), capture: false };
     let plan = Plan {
         hostname: "doctor".into(),
         guest: Guest::ordinary(),

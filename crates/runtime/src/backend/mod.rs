@@ -18,6 +18,7 @@ use stockade_sandbox::host_image::Shares;
 use stockade_sandbox::image::{Account, Image};
 use stockade_sandbox::limits::{Applied, Limits};
 use stockade_sandbox::namespace::Usage;
+use stockade_sandbox::trace::Tracing;
 use stockade_sandbox::wall::{RaisedWall, WallPlan};
 use stockade_store::{Event, Home};
 
@@ -123,6 +124,7 @@ pub(crate) struct Blueprint<'a> {
     pub saved: Option<&'a Path>,
     /// Whether the saved main command is wanted, rather than a new one.
     pub adopts: bool,
+    pub tracing: Option<Tracing>,
 }
 
 pub(crate) struct Built {
@@ -193,6 +195,7 @@ impl Blueprint<'_> {
         WallPlan {
             synthetic_range: self.policy.network.synthetic_range(),
             host_ports: self.policy.sandbox.host_ports.clone(),
+            capture: self.policy.audit.capture,
         }
     }
 

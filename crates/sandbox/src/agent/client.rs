@@ -14,6 +14,8 @@ use super::protocol::{
     Command, ProcessEvent, ProcessRequest, Request, Stream, Streams, TerminalSettings,
 };
 use crate::channel::{Channel, next_fd};
+use crate::notify::Listener;
+use crate::trace::Traced;
 
 /// A healthy agent answers at once; a frozen or hostile one must not hold its caller.
 const AGENT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -108,9 +110,23 @@ impl Agent {
 
     /// The descriptor comes from the guest: check it before use.
     pub(crate) fn tcp_socket(&self, ipv6: bool) -> io::Result<OwnedFd> {
+        self.ask_for_descriptor(&Request::TcpSocket { ipv6 })
+    }
+
+    pub(crate) fn trace(&self, traced: Traced) -> io::Result<Listener> {
+        let listener = self.ask_for_descriptor(&Request::Trace(traced)).map(Listener::new);
+        listener.map_err(|_| {
+            io::Error::other(
+                "the guest's kernel has no seccomp to trace programs and files with. Use another \
+                 kernel, or set `processes` and `files` to false under [audit].",
+            )
+        })
+    }
+
+    fn ask_for_descriptor(&self, request: &Request) -> io::Result<OwnedFd> {
         let (reply, far) = Channel::pair()?;
         reply.set_timeout(Some(AGENT_TIMEOUT))?;
-        self.request(&Request::TcpSocket { ipv6 }, &[far.as_fd()])?;
+        self.request(request, &[far.as_fd()])?;
         drop(far);
         next_fd(&mut reply.receive_with::<()>()?.1.into_iter())
     }

@@ -74,6 +74,10 @@ fn handle(
                 rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
             channel.send_with(&(), &[socket.as_fd()])
         }
+        Request::Trace(traced) => {
+            let listener = crate::namespace::install_for_tracing(traced)?;
+            channel.send_with(&(), listener.as_ref().map(AsFd::as_fd).as_slice())
+        }
     }
 }
 

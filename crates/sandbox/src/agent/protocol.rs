@@ -6,6 +6,8 @@ use rustix::termios::{ControlModes, InputModes, LocalModes, OutputModes};
 use rustix::termios::{SpecialCodeIndex as Code, Termios};
 use serde::{Deserialize, Serialize};
 
+use crate::trace::Traced;
+
 /// The number of a command's first inherited descriptor: above any that the agent itself has open.
 pub(crate) const FIRST_INHERITED: i32 = 64;
 
@@ -16,6 +18,8 @@ pub(crate) enum Request {
     Start { command: Command, inherited: usize },
     /// Comes with a channel, on which the agent sends a new TCP socket of the guest's network.
     TcpSocket { ipv6: bool },
+    /// In a VM. Comes with a channel, on which the agent sends the listener for later commands.
+    Trace(Traced),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -103,7 +103,7 @@ pub(super) fn enter_guest(orders: &Orders, processes: &OwnedFd) -> Result<Vec<Ow
     Ok(vec![notifications, socket_list])
 }
 
-fn seccomp_options(orders: &Orders) -> seccomp::Options {
+pub(super) fn seccomp_options(orders: &Orders) -> seccomp::Options {
     let mut contents = orders.plan.entries.iter().map(|entry| &entry.content);
     let writes_to_host =
         contents.any(|content| matches!(content, Content::Shared { writable: true, .. }));
@@ -118,6 +118,7 @@ fn seccomp_options(orders: &Orders) -> seccomp::Options {
         },
         forbid_setgid_files: orders.own_uid_range,
         pin_cpus: orders.rlimits.cpus.is_some(),
+        traced: orders.traced,
     }
 }
 

@@ -15,6 +15,7 @@ use super::spawn::{FILE_WORKER_NAME, GATE_CHANNEL_FD, GATE_NAME};
 use crate::channel::Channel;
 use crate::error::{Result, Step};
 use crate::limits::Limits;
+use crate::trace::Traced;
 use crate::wall::{Entrance, GateSockets};
 
 #[derive(Serialize, Deserialize)]
@@ -24,6 +25,7 @@ pub(super) struct Orders {
     pub socket_guard: SocketGuard,
     pub rlimits: Limits,
     pub own_uid_range: bool,
+    pub traced: Traced,
 }
 
 /// Never returns in a process that was started as a sandbox's gate, or as its file worker.

@@ -40,6 +40,8 @@ use crate::agent::Agent;
 use crate::channel::{Channel, next_fd};
 use crate::error::{Result, SandboxError, Step};
 use crate::limits::{Applied, Cgroups, Limits};
+use crate::notify::Listener;
+use crate::trace::Tracing;
 use crate::wall::{Entrance, GateSockets, RaisedWall};
 use broker::{Broker, Connects, Modes};
 pub use confine::SocketGuard;
@@ -52,6 +54,7 @@ pub use identity::{Guest, HostIdentity};
 pub use image_root::ImageRoot;
 use owners::Owners;
 pub use plan::{Content, Entry, Plan, Root};
+pub(crate) use seccomp::install_for_tracing;
 use spawn::Child;
 pub use usage::Usage;
 
@@ -67,6 +70,7 @@ pub struct Starting {
     cgroups: Cgroups,
     identity: HostIdentity,
     socket_guard: SocketGuard,
+    tracing: Option<Tracing>,
 }
 
 /// Dropping it kills every process inside and waits until they are gone.
@@ -102,7 +106,11 @@ impl Starting {
         let child = spawn::gate(far.as_fd(), &cgroups)
             .step("create the sandbox's namespaces")
             .map_err(restrictions::explain)?;
-        Ok(Self { child, channel, cgroups, identity, socket_guard })
+        Ok(Self { child, channel, cgroups, identity, socket_guard, tracing: None })
+    }
+
+    pub fn traced(self, tracing: Option<Tracing>) -> Self {
+        Self { tracing, ..self }
     }
 
     pub fn identity(&self) -> &HostIdentity {
@@ -127,23 +135,24 @@ impl Starting {
         self.await_step().map_err(restrictions::explain)?;
         self.identity.map_into(self.child.pid()).map_err(restrictions::explain)?;
         let trees = self.identity.shifted_trees(&plan.root, &plan.entries)?;
-        let (wall_plan, guest) = (plan.wall.clone(), plan.guest);
+        let wall_plan = plan.wall.clone();
         let orders = gate::Orders {
             plan,
             entrance,
             socket_guard: self.socket_guard,
             rlimits: self.cgroups.left_to_rlimits(),
             own_uid_range: self.identity.has_own_range(),
+            traced: self.tracing.as_ref().map(|tracing| tracing.scope.traced).unwrap_or_default(),
         };
         orders.send(&self.channel, &trees).step("instruct the gate")?;
 
         let sockets = self.await_step().map_err(restrictions::explain)?;
-        let sockets =
-            GateSockets::from_descriptors(entrance, sockets).step("take the gate's sockets")?;
+        let sockets = GateSockets::from_descriptors(entrance, &wall_plan, sockets)
+            .step("take the gate's sockets")?;
         let wall = sockets.raise(&wall_plan, address_rules)?;
 
         let handles = self.await_step().map_err(restrictions::explain)?;
-        let sandbox = self.adopt(handles, &wall, guest).step("take over the sandbox")?;
+        let sandbox = self.adopt(handles, &wall, &orders).step("take over the sandbox")?;
         Ok((sandbox, wall))
     }
 
@@ -157,14 +166,22 @@ impl Starting {
         outcome.map(|()| fds)
     }
 
-    fn adopt(self, handles: Vec<OwnedFd>, wall: &RaisedWall, guest: Guest) -> io::Result<Sandbox> {
-        let Self { child, channel, cgroups, identity, socket_guard } = self;
+    fn adopt(
+        self,
+        handles: Vec<OwnedFd>,
+        wall: &RaisedWall,
+        orders: &gate::Orders,
+    ) -> io::Result<Sandbox> {
+        let Self { child, channel, cgroups, identity, socket_guard, tracing } = self;
         let handles = &mut handles.into_iter();
         let (terminals, processes) = (next_fd(handles)?, next_fd(handles)?);
         if let Some(notifications) = handles.next() {
             let socket_list = Mutex::new(next_fd(handles)?.into());
             let connects = Connects { socket_list, guest: identity.ids() };
-            Broker { notifications, connects, modes: Modes { guest } }.start()?;
+            let (listener, modes) =
+                (Listener::new(notifications), Modes { guest: orders.plan.guest });
+            Broker { listener, options: confine::seccomp_options(orders), connects, modes }
+                .start(tracing)?;
         }
         Ok(Sandbox {
             agent: Agent::new(channel, terminals, identity.ids().0)?,

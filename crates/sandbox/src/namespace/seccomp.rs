@@ -1,8 +1,8 @@
-//! The system calls that the guest may not make.
+//! The system calls that the guest may not make, and those that are handed over first.
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use seccompiler::SeccompCmpOp::{self, Eq, MaskedEq, Ne};
 use seccompiler::{
@@ -11,7 +11,8 @@ use seccompiler::{
 };
 
 use crate::arch::{self, SYS_FCHMODAT2, SYS_OPEN_TREE_ATTR};
-use crate::error::checked;
+use crate::notify::load_filter;
+use crate::trace::Traced;
 
 const DENIED: &[i64] = &[
     // Namespaces and mounts.
@@ -76,6 +77,9 @@ const IP_PROTOCOLS: [i32; 5] =
     [0, libc::IPPROTO_TCP, libc::IPPROTO_UDP, libc::IPPROTO_ICMP, libc::IPPROTO_ICMPV6];
 const NETLINK_PROTOCOLS: [i32; 2] = [libc::NETLINK_ROUTE, libc::NETLINK_SOCK_DIAG];
 const SOCKET_TYPE_MASK: u64 = 0xf;
+/// A signal must not restart a call that the listener has taken.
+const LISTEN: libc::c_ulong =
+    libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
 
 #[derive(Clone, Copy)]
 pub(super) struct Options {
@@ -85,6 +89,7 @@ pub(super) struct Options {
     pub forbid_setgid_files: bool,
     /// The CPU limit is an affinity mask, which the guest could otherwise widen.
     pub pin_cpus: bool,
+    pub traced: Traced,
 }
 
 /// What becomes of a call that would make a file setuid or setgid. `nosuid` holds only inside: on
@@ -103,6 +108,20 @@ impl Options {
         self.broker_connect || self.set_id_bits == SetIdBits::Brokered
     }
 
+    /// Tells the calls that the broker must make from those that are only traced. It goes by the
+    /// filter's own rules, on registers that the guest cannot change.
+    pub fn brokers(self) -> impl Fn(&libc::seccomp_data) -> bool {
+        let calls = brokered(self);
+        move |data| {
+            let holds = |(argument, operator, value): &Test| match operator {
+                MaskedEq(mask) => data.args[usize::from(*argument)] & mask == *value,
+                _ => true,
+            };
+            let rules = calls.get(&i64::from(data.nr));
+            rules.is_some_and(|all| all.is_empty() || all.iter().any(|rule| rule.iter().all(holds)))
+        }
+    }
+
     fn guarded_bits(self) -> impl Iterator<Item = u64> + Clone {
         let count = if self.forbid_setgid_files { 2 } else { 1 };
         [libc::S_ISUID, libc::S_ISGID].into_iter().take(count).map(u64::from)
@@ -114,29 +133,26 @@ type Test = (u8, SeccompCmpOp, u64);
 /// For each call, the rules that refuse it. With none, it is always refused.
 type Calls = BTreeMap<i64, Vec<Vec<Test>>>;
 
-/// Returns the descriptor on which brokered calls arrive, if any do.
+/// Returns the descriptor on which brokered and traced calls arrive, if any do.
 pub(super) fn install(options: Options) -> io::Result<Option<OwnedFd>> {
-    let program = compile(options).map_err(io::Error::other)?;
-    let header = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr() as *mut _ };
-    // A signal must not restart a call that the broker has begun.
-    let listen =
-        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-    let flags = if options.has_broker() { listen } else { 0 };
-    // SAFETY: the kernel copies the program, whose instructions have the layout that it expects.
-    // With the listener flag it returns a new descriptor.
-    unsafe {
-        let fd = checked(libc::syscall(
-            libc::SYS_seccomp,
-            libc::SECCOMP_SET_MODE_FILTER,
-            flags,
-            &header,
-        ))?;
-        Ok(options.has_broker().then(|| OwnedFd::from_raw_fd(fd as i32)))
-    }
+    let listens = options.has_broker() || options.traced.is_any();
+    load_filter(&compile(options).map_err(io::Error::other)?, if listens { LISTEN } else { 0 })
 }
 
-/// seccompiler gives a filter one action, and each filter costs time to load. The groups name
-/// different calls, so their programs can be chained: each falls through to the next.
+/// For a VM, whose commands may do as they like: this filter refuses nothing.
+pub(crate) fn install_for_tracing(traced: Traced) -> io::Result<Option<OwnedFd>> {
+    let allow = verdict(libc::SECCOMP_RET_ALLOW);
+    let mut program = handing_over(watched(traced)).map_err(io::Error::other)?;
+    // seccompiler would kill a 32-bit program.
+    replace(&mut program, libc::SECCOMP_RET_KILL_PROCESS, libc::SECCOMP_RET_ALLOW);
+    program.push(allow);
+    // A guest's kernel may be older than the second of the flags.
+    load_filter(&program, LISTEN)
+        .or_else(|_| load_filter(&program, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER))
+}
+
+/// seccompiler gives a filter one action, and each filter costs time to load. So the groups'
+/// programs are chained, and the first that matches a call decides.
 fn compile(options: Options) -> Result<BpfProgram, BackendError> {
     let errno = |code: i32| libc::SECCOMP_RET_ERRNO | code as u32;
     let mut program = Vec::new();
@@ -146,26 +162,39 @@ fn compile(options: Options) -> Result<BpfProgram, BackendError> {
         (foreign_sockets(options), libc::EAFNOSUPPORT),
     ] {
         program.extend(filter(calls, SeccompAction::Errno(code as u32))?);
-        program.pop();
     }
     // What is left needs actions and comparisons that seccompiler lacks.
-    let step = |code: u32, jf: u8, k: u32| sock_filter { code: code as u16, jt: 0, jf, k };
-    let verdict = |action| step(libc::BPF_RET | libc::BPF_K, 0, action);
     let when = |test, number| step(libc::BPF_JMP | test | libc::BPF_K, 1, number);
     program.push(step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0));
     program
         .extend([when(libc::BPF_JGE, arch::FIRST_FOREIGN_SYSCALL), verdict(errno(libc::ENOSYS))]);
-    if options.has_broker() {
-        // seccompiler cannot notify, so another action stands in and is replaced.
-        let mut brokered = filter(brokered(options), SeccompAction::Log)?;
-        brokered.pop();
-        let stand_in = verdict(libc::SECCOMP_RET_LOG);
-        let notify = verdict(libc::SECCOMP_RET_USER_NOTIF);
-        program
-            .extend(brokered.into_iter().map(|s| if s == stand_in { notify.clone() } else { s }));
+    for calls in [brokered(options), watched(options.traced)] {
+        program.extend(handing_over(calls)?);
     }
     program.push(verdict(libc::SECCOMP_RET_ALLOW));
     Ok(program)
+}
+
+fn handing_over(calls: Calls) -> Result<BpfProgram, BackendError> {
+    if calls.is_empty() {
+        return Ok(Vec::new());
+    }
+    // seccompiler cannot notify, so another action stands in and is replaced.
+    let mut program = filter(calls, SeccompAction::Log)?;
+    replace(&mut program, libc::SECCOMP_RET_LOG, libc::SECCOMP_RET_USER_NOTIF);
+    Ok(program)
+}
+
+fn replace(program: &mut BpfProgram, action: u32, by: u32) {
+    program.iter_mut().filter(|step| **step == verdict(action)).for_each(|step| step.k = by);
+}
+
+fn step(code: u32, jf: u8, k: u32) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf, k }
+}
+
+fn verdict(action: u32) -> sock_filter {
+    step(libc::BPF_RET | libc::BPF_K, 0, action)
 }
 
 fn denied(options: Options) -> Calls {
@@ -192,6 +221,40 @@ fn brokered(options: Options) -> Calls {
     let mut calls = Calls::from_iter(options.broker_connect.then_some((libc::SYS_connect, vec![])));
     if options.set_id_bits == SetIdBits::Brokered {
         calls.extend(changing_set_id_bits(options));
+    }
+    calls
+}
+
+/// A call on a descriptor is never among them, so reading and writing cost nothing extra.
+fn watched(Traced { programs, changes, reads }: Traced) -> Calls {
+    const CHANGING: [i64; 8] = [
+        libc::SYS_truncate,
+        libc::SYS_fchmodat,
+        SYS_FCHMODAT2,
+        libc::SYS_unlinkat,
+        libc::SYS_renameat2,
+        libc::SYS_linkat,
+        libc::SYS_symlinkat,
+        libc::SYS_mknodat,
+    ];
+    let mut always = Vec::new();
+    if programs {
+        always.extend([libc::SYS_execve, libc::SYS_execveat]);
+    }
+    if changes {
+        always.extend(CHANGING.iter().chain(arch::OLDER_CHANGING_SYSCALLS));
+    }
+    let mut calls: Calls = always.into_iter().map(|call| (call, vec![])).collect();
+    if changes || reads {
+        calls.insert(libc::SYS_openat2, vec![]);
+        for &(call, flags) in [(libc::SYS_openat, 2)].iter().chain(arch::EXTRA_OPEN_SYSCALLS) {
+            let writing = [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC];
+            let rules = match reads {
+                true => vec![vec![(flags, MaskedEq((libc::O_PATH | libc::O_DIRECTORY) as u64), 0)]],
+                false => writing.map(|flag| vec![has(flags, flag as u64)]).into(),
+            };
+            calls.insert(call, rules);
+        }
     }
     calls
 }
@@ -250,6 +313,7 @@ fn has(argument: u8, bit: u64) -> Test {
     (argument, MaskedEq(bit), bit)
 }
 
+/// A call that does not match falls through the program's end.
 fn filter(calls: Calls, action: SeccompAction) -> Result<BpfProgram, BackendError> {
     // The kernel reads these arguments as 32 bits, so the upper half must not matter here either.
     let condition = |(argument, operator, value)| {
@@ -262,5 +326,13 @@ fn filter(calls: Calls, action: SeccompAction) -> Result<BpfProgram, BackendErro
     for (call, rules) in calls {
         compiled.insert(call, rules.into_iter().map(rule).collect::<Result<_, _>>()?);
     }
-    SeccompFilter::new(compiled, SeccompAction::Allow, action, arch::SECCOMP_ARCH)?.try_into()
+    let mut program: BpfProgram =
+        SeccompFilter::new(compiled, SeccompAction::Allow, action, arch::SECCOMP_ARCH)?
+            .try_into()?;
+    for (steps_after, current) in (0..).zip(program.iter_mut().rev()) {
+        if *current == verdict(libc::SECCOMP_RET_ALLOW) {
+            *current = step(libc::BPF_JMP | libc::BPF_JA, 0, steps_after);
+        }
+    }
+    Ok(program)
 }

@@ -79,8 +79,12 @@ impl Jail {
             processes: Some(shape.cpus + QEMU_THREADS),
         })?;
         let entries = entries(&order).step("find the VM's files")?;
-        let unused =
-            || (WallPlan { synthetic_range: UNUSED_RANGE, host_ports: Vec::new() }, &[][..]);
+        let unused = || {
+            (
+                WallPlan { synthetic_range: UNUSED_RANGE, host_ports: Vec::new(), capture: false },
+                &[][..],
+            )
+        };
         let (wall, address_rules) = order.network.unwrap_or_else(unused);
         let guest = Guest::ordinary();
         let plan = Plan { hostname: "qemu".into(), guest, wall, root: Root::Empty, entries };

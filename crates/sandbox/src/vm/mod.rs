@@ -19,6 +19,7 @@ mod relay;
 mod running;
 mod save;
 mod shares;
+mod sightings;
 mod snapshot;
 mod splice;
 mod staged;

@@ -14,10 +14,11 @@ use super::link::{Stream, violation};
 use crate::GeneratedFile;
 use crate::agent::{Command, ProcessEvent, ProcessRequest};
 use crate::image::Furnishing;
+use crate::trace::Scope;
 
 /// A saved VM runs the agent that it was saved with. Raise this whenever the link, a message or a
 /// type inside one changes.
-pub(super) const VERSION: u32 = 2;
+pub(super) const VERSION: u32 = 3;
 /// From the guest. Nothing that it has to say is longer.
 pub(super) const MAX_MESSAGE_BYTES: usize = 64 << 10;
 /// No more than the smallest pipe holds.
@@ -30,6 +31,8 @@ pub(super) const CAREFUL_CHUNKS: usize = 16;
 pub(super) enum Request {
     /// Followed by a patch for each file. It is the last request before the first snapshot.
     Stage(Vec<GeneratedFile>),
+    /// After the reply, the agent sends each [`crate::trace::Sighting`]. It comes before `Prepare`.
+    Trace(Scope),
     /// Followed by a patch for each trust file, then by each new tree. It ends in a thaw.
     /// With three more streams, it adopts the main command if that still runs, and replies with
     /// the kinds of its streams.

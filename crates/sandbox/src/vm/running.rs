@@ -22,6 +22,7 @@ use super::link::{Stream, locked};
 use super::machine::{self, Origin};
 use super::protocol::{self, Metrics, Preparation, Request};
 use super::shares::{self, CopiedOut, Share, Trees};
+use super::sightings::Sightings;
 use super::snapshot::{DISK_FILE, IMAGE_FILE, Snapshot};
 use super::splice::splice;
 use super::{clock, disk, relay, staged};
@@ -29,6 +30,7 @@ use crate::agent::{Command, Process, ProcessRequest, Streams};
 use crate::error::{Result, SandboxError, Step};
 use crate::image::Furnishing;
 use crate::limits::{Applied, Mechanism};
+use crate::trace::Tracing;
 use crate::wall::{RaisedWall, WallPlan};
 use crate::worker::Worker;
 
@@ -52,6 +54,7 @@ pub struct Plan {
     pub host_ports: Vec<u16>,
     /// Whether [`Vm::adopt`] is to be given the command that a saved VM was running.
     pub adopts: bool,
+    pub tracing: Option<Tracing>,
 }
 
 /// Dropping it kills QEMU, and copies nothing out.
@@ -63,6 +66,7 @@ pub struct Vm {
     unread: Vec<PathBuf>,
     adoptable: Mutex<Option<([Stream; 3], Streams)>>,
     killed: OnceLock<()>,
+    sightings: Option<Sightings>,
     _clock: Worker,
 }
 
@@ -131,6 +135,8 @@ impl Starting {
             monitor.await_migration()?;
             monitor.run("cont", json!({}))?;
             jail.link.restart()?;
+            let sightings =
+                plan.tracing.map(|tracing| Sightings::follow(&jail.link, tracing)).transpose()?;
             let (stream, adopter) = match plan.adopts {
                 true => jail.link.open().map(|[stream, a, b, c]| (stream, Some([a, b, c])))?,
                 false => jail.link.open().map(|[stream]| (stream, None))?,
@@ -147,10 +153,10 @@ impl Starting {
             };
             protocol::send(&stream, &Request::Prepare(Box::new(preparation)))?;
             trust.iter().try_for_each(|bytes| protocol::send_bytes(&stream, bytes))?;
-            io::Result::Ok((stream, adopter))
+            io::Result::Ok((stream, adopter, sightings))
         };
         let failed = |cause| jail.error("start the VM", &cause);
-        let (stream, adopter) = begin().map_err(failed)?;
+        let (stream, adopter, sightings) = begin().map_err(failed)?;
         let mut unread = Vec::new();
         for (share, _) in plan.shares.iter().zip(is_new).filter(|(_, is_new)| *is_new) {
             let sent = trees.send(share, &stream);
@@ -164,6 +170,7 @@ impl Starting {
             processes: plan.processes,
             adoptable: Mutex::new(adopter.zip(running)),
             killed: OnceLock::new(),
+            sightings,
             files,
             trees,
             unread,
@@ -278,6 +285,7 @@ impl Vm {
         let copies = self.trees.returning().map(copy).collect();
         let _ = std::fs::remove_dir(set_aside);
         jail.sandbox.end();
+        self.sightings.iter().for_each(Sightings::finish);
         Ended { metrics, copies }
     }
 

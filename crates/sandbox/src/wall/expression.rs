@@ -26,6 +26,8 @@ pub(super) enum Term {
     /// Any of these connection-tracking states.
     State(u32),
     Redirected,
+    /// Whether the packet goes against the direction of its connection's first.
+    Reply(bool),
     Tcp,
     To(Ipv4Net),
     ToV6(Ipv6Addr),
@@ -49,6 +51,10 @@ impl Term {
         match self {
             Self::State(states) => conntrack_has(list, libc::NFT_CT_STATE, states),
             Self::Redirected => conntrack_has(list, libc::NFT_CT_STATUS, STATUS_REDIRECTED),
+            Self::Reply(is_reply) => {
+                let list = load_conntrack(list, libc::NFT_CT_DIRECTION);
+                compare(list, libc::NFT_CMP_EQ, &[is_reply.into()])
+            }
             Self::Tcp => meta_is(list, libc::NFT_META_L4PROTO, libc::IPPROTO_TCP),
             Self::To(range) => {
                 let masked = mask(load_ipv4_destination(list), &range.netmask().octets());
@@ -113,9 +119,13 @@ fn meta_is<P: Pusher>(list: List<P>, key: i32, value: i32) -> List<P> {
     compare(meta.end_nested().end_nested(), libc::NFT_CMP_EQ, &[value as u8])
 }
 
-fn conntrack_has<P: Pusher>(list: List<P>, key: i32, bits: u32) -> List<P> {
+fn load_conntrack<P: Pusher>(list: List<P>, key: i32) -> List<P> {
     let conntrack = list.nested_elem().nested_data_ct().push_dreg(FIRST).push_key(key as u32);
-    let masked = mask(conntrack.end_nested().end_nested(), &bits.to_ne_bytes());
+    conntrack.end_nested().end_nested()
+}
+
+fn conntrack_has<P: Pusher>(list: List<P>, key: i32, bits: u32) -> List<P> {
+    let masked = mask(load_conntrack(list, key), &bits.to_ne_bytes());
     compare(masked, libc::NFT_CMP_NEQ, &[0; 4])
 }
 

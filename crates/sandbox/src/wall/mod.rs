@@ -1,6 +1,7 @@
 //! The wall: a network namespace with no uplink, whose kernel refuses and logs all traffic but
 //! that to the resolver and to addresses that the resolver has handed out.
 
+mod capture;
 mod expression;
 mod interface;
 pub(crate) mod netlink;
@@ -19,6 +20,7 @@ use stockade_policy::Ports;
 
 use crate::channel::next_fd;
 use crate::error::{Result, Step};
+pub use capture::{Captured, PacketLog};
 use netlink::Netlink;
 pub use refusals::{Follower, Refusal, RefusalLog};
 
@@ -36,6 +38,8 @@ pub struct WallPlan {
     pub synthetic_range: Ipv4Net,
     /// Ports of the sandbox's loopback on which the supervisor listens.
     pub host_ports: Vec<u16>,
+    /// Whether the supervisor gets a copy of every packet.
+    pub capture: bool,
 }
 
 impl WallPlan {
@@ -79,6 +83,8 @@ pub struct Listeners {
 pub(crate) struct GateSockets {
     nftables: Netlink,
     log: Netlink,
+    /// Apart from the log, so that a download cannot push refusals out of it.
+    capture: Option<Netlink>,
     tap: Option<OwnedFd>,
     listeners: Listeners,
 }
@@ -112,7 +118,8 @@ impl GateSockets {
             proxy: listen((gate, PROXY_PORT).into())?,
             host_ports,
         };
-        Ok(Self { nftables: netfilter()?, log: netfilter()?, tap, listeners })
+        let capture = plan.capture.then(netfilter).transpose()?;
+        Ok(Self { nftables: netfilter()?, log: netfilter()?, capture, tap, listeners })
     }
 
     pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
@@ -120,20 +127,27 @@ impl GateSockets {
         [self.nftables.as_fd(), self.log.as_fd(), dns_udp.as_fd(), dns_tcp.as_fd(), proxy.as_fd()]
             .into_iter()
             .chain(self.tap.as_ref().map(AsFd::as_fd))
+            .chain(self.capture.as_ref().map(AsFd::as_fd))
             .chain(host_ports.iter().map(AsFd::as_fd))
             .collect()
     }
 
-    pub fn from_descriptors(entrance: Entrance, fds: Vec<OwnedFd>) -> io::Result<Self> {
+    pub fn from_descriptors(
+        entrance: Entrance,
+        plan: &WallPlan,
+        fds: Vec<OwnedFd>,
+    ) -> io::Result<Self> {
         let fds = &mut fds.into_iter();
         let (nftables, log) = (next_fd(fds)?.into(), next_fd(fds)?.into());
         let (dns_udp, dns_tcp, proxy) =
             (next_fd(fds)?.into(), next_fd(fds)?.into(), next_fd(fds)?.into());
         let tap = (entrance == Entrance::Tap).then(|| next_fd(fds)).transpose()?;
+        let capture = plan.capture.then(|| next_fd(fds)).transpose()?.map(Into::into);
         let host_ports = fds.map(Into::into).collect();
         Ok(Self {
             nftables,
             log,
+            capture,
             tap,
             listeners: Listeners { dns_udp, dns_tcp, proxy, host_ports },
         })
@@ -146,9 +160,11 @@ impl GateSockets {
             .and_then(|()| RefusalLog::subscribe(self.log))
             .step("load the wall's nftables rules")
             .map_err(|error| error.with_remedy(NFTABLES_REMEDY))?;
+        let packets = self.capture.map(PacketLog::subscribe).transpose().step("capture packets")?;
         Ok(RaisedWall {
             wall: Wall { nftables: Mutex::new(self.nftables), tap: self.tap },
             refusals,
+            packets,
             listeners: self.listeners,
         })
     }
@@ -157,6 +173,7 @@ impl GateSockets {
 pub struct RaisedWall {
     pub wall: Wall,
     pub refusals: RefusalLog,
+    pub packets: Option<PacketLog>,
     pub listeners: Listeners,
 }
 

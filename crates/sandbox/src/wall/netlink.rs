@@ -54,7 +54,11 @@ impl Netlink {
 
     /// The messages of the next queued datagram, without waiting.
     pub fn receive(&self) -> io::Result<Option<Vec<Message>>> {
-        let mut buffer = Vec::with_capacity(RECEIVE_BYTES);
+        self.receive_up_to(RECEIVE_BYTES)
+    }
+
+    pub fn receive_up_to(&self, bytes: usize) -> io::Result<Option<Vec<Message>>> {
+        let mut buffer = Vec::with_capacity(bytes);
         let spare = rustix::buffer::spare_capacity(&mut buffer);
         match rustix::net::recv(&self.0, spare, RecvFlags::DONTWAIT) {
             Ok(_) => Ok(Some(split(&buffer))),

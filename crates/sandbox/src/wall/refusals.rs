@@ -32,27 +32,13 @@ pub struct RefusalLog(Netlink);
 
 /// Dropping it reports what is still queued, so drop it once the guest is gone.
 pub struct Follower {
-    _worker: Worker,
+    pub(super) _worker: Worker,
 }
 
 impl RefusalLog {
     pub(super) fn subscribe(socket: Netlink) -> io::Result<Self> {
         rustix::net::sockopt::set_socket_recv_buffer_size(&socket, QUEUE_BYTES)?;
-        let header = Nfgenmsg { _res_id_be: LOG_GROUP.to_be(), ..Default::default() };
-        let mut payload = header.as_slice().to_vec();
-        let mode = [&COPIED_BYTES.to_be_bytes()[..], &[libc::NFULNL_COPY_PACKET as u8, 0]].concat();
-        for (attribute, value) in [
-            (libc::NFULA_CFG_CMD, &[libc::NFULNL_CFG_CMD_BIND as u8][..]),
-            (libc::NFULA_CFG_MODE, &mode),
-            // Deliver each packet at once: a batch would be lost when the sandbox ends.
-            (libc::NFULA_CFG_QTHRESH, &1u32.to_be_bytes()),
-        ] {
-            push_header(&mut payload, attribute as u16, value.len() as u16);
-            payload.extend(value);
-            align(&mut payload);
-        }
-        let kind = (libc::NFNL_SUBSYS_ULOG << 8 | libc::NFULNL_MSG_CONFIG) as u16;
-        socket.exchange(&[Message { kind, flags: 0, payload }])?;
+        bind_group(&socket, LOG_GROUP, COPIED_BYTES)?;
         Ok(Self(socket))
     }
 
@@ -80,6 +66,25 @@ impl RefusalLog {
             Err(_) => None,
         }
     }
+}
+
+/// Has the kernel send the start of each packet that a rule logs to `group`.
+pub(super) fn bind_group(socket: &Netlink, group: u16, copied_bytes: u32) -> io::Result<()> {
+    let header = Nfgenmsg { _res_id_be: group.to_be(), ..Default::default() };
+    let mut payload = header.as_slice().to_vec();
+    let mode = [&copied_bytes.to_be_bytes()[..], &[libc::NFULNL_COPY_PACKET as u8, 0]].concat();
+    for (attribute, value) in [
+        (libc::NFULA_CFG_CMD, &[libc::NFULNL_CFG_CMD_BIND as u8][..]),
+        (libc::NFULA_CFG_MODE, &mode),
+        // Deliver each packet at once: a batch would be lost when the sandbox ends.
+        (libc::NFULA_CFG_QTHRESH, &1u32.to_be_bytes()),
+    ] {
+        push_header(&mut payload, attribute as u16, value.len() as u16);
+        payload.extend(value);
+        align(&mut payload);
+    }
+    let kind = (libc::NFNL_SUBSYS_ULOG << 8 | libc::NFULNL_MSG_CONFIG) as u16;
+    socket.exchange(&[Message { kind, flags: 0, payload }]).map(drop)
 }
 
 fn logged_packet(message: &Message) -> Option<Refusal> {

@@ -10,6 +10,7 @@ use netlink_bindings::nftables::{
 };
 use stockade_policy::Ports;
 
+use super::capture::CAPTURE_GROUP;
 use super::expression::Term::{self, *};
 use super::expression::{STATE_ESTABLISHED, STATE_INVALID, STATE_RELATED};
 use super::netlink::{Message, Netlink};
@@ -49,6 +50,9 @@ pub(super) fn load(
         let (hook, priority) = (libc::NF_INET_FORWARD, libc::NF_IP_PRI_FILTER);
         messages.push(chain(FORWARD_CHAIN, c"filter", hook, priority, libc::NF_DROP));
     }
+    if plan.capture {
+        messages.extend(copies(entrance, hook));
+    }
     let redirects = redirects(plan, entrance, address_rules);
     messages.extend(redirects.iter().map(|terms| rule(REDIRECT_CHAIN, terms)));
     messages.extend(filters(plan, entrance).iter().map(|terms| rule(FILTER_CHAIN, terms)));
@@ -65,6 +69,23 @@ pub(super) fn admit(socket: &Netlink, address: Ipv4Addr, ports: &Ports) -> io::R
             .collect(),
     };
     commit(socket, elements)
+}
+
+/// The guest's packets are copied before they are redirected or refused, and the answers once
+/// they have the address that the guest dialled.
+fn copies(entrance: Entrance, hook: i32) -> impl Iterator<Item = Message> {
+    let sent = (c"copy_sent", hook, libc::NF_IP_PRI_MANGLE, false);
+    let received =
+        (c"copy_received", libc::NF_INET_POST_ROUTING, libc::NF_IP_PRI_NAT_SRC + 1, true);
+    [sent, received].into_iter().flat_map(move |(name, hook, priority, is_reply)| {
+        let copy = Log { group: CAPTURE_GROUP };
+        let terms = match entrance {
+            // Here each packet passes both hooks.
+            Entrance::Loopback => &[Reply(is_reply), copy][..],
+            Entrance::Tap => &[copy],
+        };
+        [chain(name, c"filter", hook, priority, libc::NF_ACCEPT), rule(name, terms)]
+    })
 }
 
 fn redirects(

@@ -1,6 +1,7 @@
 //! `stockade policy`: write, check, question and approve policy files.
 
 mod grants;
+mod recording;
 mod redaction;
 mod screening;
 

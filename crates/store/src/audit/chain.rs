@@ -114,6 +114,12 @@ impl Chain {
         self.0.queue.push(event, Waiter::Nobody);
     }
 
+    /// As `note`, for events that come in bulk. It keeps its place in the order, but is stored only
+    /// with the next other event, or after a moment.
+    pub fn note_soon(&self, event: Event) {
+        self.0.queue.push(event, Waiter::Unhurried);
+    }
+
     /// Stores what is queued, then `last` and the final checkpoint. Blocks. Later events fail.
     pub fn seal(&self, last: Event) -> Result<Tally, AuditError> {
         self.0.stop_writer().ok_or(AuditError::Closed)?.seal(last, &self.0.queue)

@@ -2,7 +2,7 @@
 
 use std::mem;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, mpsc};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
@@ -11,6 +11,9 @@ use super::event::BoundedEvent;
 use super::records::Checkpoint;
 use super::{AuditError, Event, Kind, Limits, Tally, Verdict};
 
+/// A commit costs many times more than an event, so those that can wait gather for this long.
+const GATHERING: Duration = Duration::from_millis(50);
+
 type Stored = Result<(), AuditError>;
 
 /// Who waits for an event to be stored.
@@ -18,6 +21,8 @@ pub(super) enum Waiter {
     Task(oneshot::Sender<Stored>),
     Thread(mpsc::SyncSender<Stored>),
     Nobody,
+    /// Nor need it be stored at once.
+    Unhurried,
 }
 
 impl Waiter {
@@ -26,7 +31,7 @@ impl Waiter {
         match self {
             Self::Task(sender) => drop(sender.send(outcome)),
             Self::Thread(sender) => drop(sender.send(outcome)),
-            Self::Nobody => {}
+            Self::Nobody | Self::Unhurried => {}
         }
     }
 }
@@ -46,6 +51,8 @@ struct State {
     /// Events that were turned away or failed, and that the log does not mention yet.
     lost: u64,
     closed: bool,
+    /// Some waiting event is to be stored at once.
+    hurried: bool,
     /// Waking costs a system call, which a busy writer does not need.
     writer_asleep: bool,
 }
@@ -68,8 +75,10 @@ impl Queue {
         } else {
             state.quota_used += bytes as u64;
             state.waiting_bytes += bytes;
+            state.hurried |= !matches!(waiter, Waiter::Unhurried);
             state.waiting.push((event, waiter));
-            let asleep = mem::take(&mut state.writer_asleep);
+            let is_wanted = state.hurried || state.waiting.len() == 1;
+            let asleep = is_wanted && mem::take(&mut state.writer_asleep);
             drop(state);
             if asleep {
                 self.changed.notify_one();
@@ -93,7 +102,7 @@ impl Queue {
             state.writer_asleep = state.waiting.is_empty() && !state.closed;
             state.writer_asleep
         };
-        let mut state = match deadline {
+        let state = match deadline {
             None => {
                 self.changed.wait_while(self.state(), idle).unwrap_or_else(PoisonError::into_inner)
             }
@@ -103,7 +112,13 @@ impl Queue {
                 woken.unwrap_or_else(PoisonError::into_inner).0
             }
         };
-        state.waiting_bytes = 0;
+        let gathering = |state: &mut State| {
+            state.writer_asleep = !(state.waiting.is_empty() || state.hurried || state.closed);
+            state.writer_asleep
+        };
+        let gathered = self.changed.wait_timeout_while(state, GATHERING, gathering);
+        let mut state = gathered.unwrap_or_else(PoisonError::into_inner).0;
+        (state.waiting_bytes, state.hurried) = (0, false);
         (!state.closed || !state.waiting.is_empty()).then(|| mem::take(&mut state.waiting))
     }
 

@@ -56,7 +56,8 @@ impl Starting for OnHost {
 
         let (hostname, warnings) = (blueprint.name.into(), super::identity_warnings(&self.0));
         let plan = Plan { hostname, guest, wall, root: Root::Kernel, entries: layout.entries };
-        let (sandbox, wall) = self.0.finish(plan, &blueprint.policy.network.address_rules())?;
+        let starting = self.0.traced(blueprint.tracing.clone());
+        let (sandbox, wall) = starting.finish(plan, &blueprint.policy.network.address_rules())?;
         let files = Files::Host(HostFiles { installs: layout.installs, own });
         let backend = Box::new(Running { sandbox, files });
         Ok(Built { backend, wall, variables: layout.variables, warnings })

@@ -47,6 +47,7 @@ impl Starting for OnImage {
         let hostname = blueprint.name.into();
         let mut plan = Plan { hostname, guest, wall, root: Root::Kernel, entries };
         root.install(&mut plan, furnishing);
+        let starting = starting.traced(blueprint.tracing);
         let (sandbox, wall) = starting.finish(plan, &blueprint.policy.network.address_rules())?;
         let backend = Box::new(Running { sandbox, files: Files::Image(root) });
         Ok(Built { backend, wall, variables, warnings })

@@ -109,6 +109,7 @@ impl Starting for Chosen {
             processes: backend::limits(settings).processes,
             host_ports: settings.host_ports.clone(),
             adopts: blueprint.adopts,
+            tracing: blueprint.tracing,
         })?;
 
         let emulated = (self.accelerator == Accelerator::Tcg).then(|| EMULATION_WARNING.into());

@@ -15,8 +15,8 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix};
 use rustix::process::{Gid, Uid};
 
-use super::caller::Caller;
 use crate::error::checked;
+use crate::notify::Thread;
 use crate::wall::netlink::{Message, Netlink};
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
@@ -29,16 +29,16 @@ pub(crate) struct Connects {
     pub guest: (u32, u32),
 }
 
-struct Call<'a> {
+struct Call {
     socket: OwnedFd,
     address: Vec<u8>,
-    caller: &'a Caller,
+    caller: Thread,
 }
 
 impl Connects {
     pub(super) fn make(
         &self,
-        caller: &Caller,
+        caller: Thread,
         [fd, pointer, length, ..]: [u64; 6],
         still_waiting: impl Fn() -> io::Result<()>,
     ) -> io::Result<()> {
@@ -52,7 +52,7 @@ impl Connects {
     }
 
     /// Runs on a thread of its own, whose credentials it changes.
-    fn connect(&self, call: &Call<'_>) -> io::Result<()> {
+    fn connect(&self, call: &Call) -> io::Result<()> {
         let family = rustix::net::sockopt::socket_domain(&call.socket)?;
         let name = call.address.get(size_of::<libc::sa_family_t>()..).unwrap_or_default();
         let path = name.split(|&byte| byte == 0).next().unwrap_or_default();
@@ -79,7 +79,7 @@ impl Connects {
     }
 
     /// Opens a path as the guest sees it, if a socket of the sandbox is bound there.
-    fn own_socket_file(&self, caller: &Caller, path: &Path) -> io::Result<OwnedFd> {
+    fn own_socket_file(&self, caller: Thread, path: &Path) -> io::Result<OwnedFd> {
         let path = fs::read_link(caller.entry("cwd"))?.join(path);
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         let root = caller.folder("root")?;

@@ -13,9 +13,9 @@ use rustix::io::Errno;
 use rustix::process::{Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType};
 
-use super::caller::Caller;
 use crate::arch::SYS_FCHMODAT2;
 use crate::namespace::{Guest, spawn};
+use crate::notify::Thread;
 
 /// How a C library changes the mode of a file that it has only located.
 const OWN_DESCRIPTORS: &str = "/proc/self/fd/";
@@ -36,7 +36,7 @@ struct Change {
 impl Modes {
     pub(super) fn set(
         &self,
-        caller: &Caller,
+        caller: Thread,
         call: i64,
         arguments: [u64; 6],
         still_waiting: impl Fn() -> io::Result<()>,
@@ -44,8 +44,8 @@ impl Modes {
         let change = Change::read(caller, call, arguments)?;
         // The guest has no `chroot`, so this is the sandbox's root.
         let (root, users) = (caller.folder("root")?, File::open(caller.entry("ns/user"))?);
+        let is_root = caller.status()?.capabilities().contains(CapabilitySet::FOWNER);
         still_waiting()?;
-        let is_root = caller.capabilities.contains(CapabilitySet::FOWNER);
         let Guest { uid, gid } = if is_root { Guest::ROOT } else { self.guest };
         let (uid, gid, processes) = (Uid::from_raw(uid), Gid::from_raw(gid), File::open("/proc")?);
         // It only keeps a number for the file, so that its name under /proc is known beforehand.
@@ -76,7 +76,7 @@ impl Modes {
 }
 
 impl Change {
-    fn read(caller: &Caller, call: i64, arguments: [u64; 6]) -> io::Result<Self> {
+    fn read(caller: Thread, call: i64, arguments: [u64; 6]) -> io::Result<Self> {
         let [first, second, third, fourth, ..] = arguments;
         let (start, path, mode, flags) = match call {
             libc::SYS_fchmod => (first as i32, CString::default(), second, 0),

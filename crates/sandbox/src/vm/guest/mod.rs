@@ -6,6 +6,7 @@ mod boot;
 mod command;
 mod identity;
 mod ports;
+mod tracing;
 mod trees;
 mod warm_up;
 mod workload;
@@ -23,6 +24,7 @@ use super::staged;
 use crate::agent::{Agent, Streams};
 use command::{Ends, Relay};
 use ports::HostPorts;
+use tracing::Tracers;
 use trees::Trees;
 use workload::Workload;
 
@@ -37,6 +39,7 @@ struct Guest {
     workload: Workload,
     trees: Trees,
     host_ports: HostPorts,
+    tracers: Tracers,
     /// The first that was started.
     main_command: OnceLock<Weak<Relay>>,
 }
@@ -58,9 +61,15 @@ pub fn run_if_guest() {
 fn run() -> io::Result<()> {
     let port = boot::bring_up()?;
     let (workload, agent) = Workload::start()?;
-    let (trees, host_ports, main_command) = Default::default();
-    let guest =
-        Arc::new(Guest { agent: Mutex::new(agent), workload, trees, host_ports, main_command });
+    let (trees, host_ports, tracers, main_command) = Default::default();
+    let guest = Arc::new(Guest {
+        agent: Mutex::new(agent),
+        workload,
+        trees,
+        host_ports,
+        tracers,
+        main_command,
+    });
     Link::new(port.try_clone()?).follow_host(io::BufReader::new(Port(port)), |streams| {
         let guest = Arc::clone(&guest);
         // A request that fails closes its streams, which tells the host.
@@ -78,6 +87,7 @@ impl Guest {
                 stream,
                 staged::receive(&files, stream).and_then(|()| warm_up::before_snapshot()),
             ),
+            Request::Trace(scope) => self.tracers.begin(scope, &self.agent, first),
             Request::Prepare(preparation) => {
                 if preparation.is_first() {
                     let guest = Arc::clone(self);

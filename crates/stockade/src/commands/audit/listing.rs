@@ -18,6 +18,7 @@ use crate::failure::Outcome;
 const FOLLOW_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// A detail can be a whole policy. `--json` has all of it.
 const MAX_SHOWN_DETAIL_BYTES: usize = 200;
+const GUEST_REPORTED: &str = "guest_reported";
 
 #[derive(clap::Args)]
 #[group(id = "listing")]
@@ -28,7 +29,7 @@ pub struct Options {
     /// Only events from then on: an age (30d), a date or an RFC 3339 time
     #[arg(long, value_name = "WHEN", value_parser = parse_moment)]
     since: Option<Timestamp>,
-    /// Only this kind of event, such as http, dns, connect or secret
+    /// Only this kind of event, such as http, dns, process, file or secret
     #[arg(long)]
     kind: Option<Kind>,
     /// Only this verdict: allow, deny, redact or flag
@@ -99,7 +100,11 @@ fn line(event: &StoredEvent, zone: &TimeZone) -> String {
     let words: Vec<_> = words.into_iter().filter(|word| !word.is_empty()).collect();
     let mut line =
         escape(&format!("{time}  {sandbox:<13}  {kind:<9} {verdict:<6} {}", words.join(" ")));
-    for (key, value) in &event.detail {
+    // Said in words, and before any of the details that the guest chose.
+    if event.detail.contains_key(GUEST_REPORTED) {
+        line += " (guest-reported)";
+    }
+    for (key, value) in event.detail.iter().filter(|(key, _)| *key != GUEST_REPORTED) {
         line += &format!(" {}={}", escape(key), shown(value));
     }
     line

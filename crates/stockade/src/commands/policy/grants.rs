@@ -20,6 +20,7 @@ pub fn describe(policy: &Policy) -> String {
     rows.extend(super::redaction::settings(policy));
     rows.extend(super::screening::settings(&policy.screening));
     rows.extend(sandbox(&policy.sandbox));
+    rows.extend(super::recording::settings(&policy.audit));
     table(&rows)
 }
 

@@ -58,6 +58,13 @@ pub struct Options {
     #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
     image: Option<String>,
 
+    /// Record reads of workspace and credential files too. It slows every open.
+    #[arg(long, help_heading = "Record")]
+    trace_reads: bool,
+    /// Write the sandbox's packets to a pcapng file in the state folder.
+    #[arg(long, help_heading = "Record")]
+    capture: bool,
+
     /// End the sandbox after this long, such as 10m.
     #[arg(long, value_name = "DURATION", help_heading = "Limits")]
     timeout: Option<String>,
@@ -87,6 +94,8 @@ impl Options {
             tools: self.tool,
             isolation: self.isolation,
             emulate: self.emulate,
+            trace_reads: self.trace_reads,
+            capture: self.capture,
             image: self.image,
             user: self.user,
             workspace_mode: self.workspace_mode,
