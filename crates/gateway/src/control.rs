@@ -31,7 +31,15 @@ pub enum Need {
 pub struct Control {
     state: Arc<Mutex<State>>,
     paused: watch::Sender<bool>,
+    /// Either of them pauses.
+    closers: Mutex<Closers>,
     stopped: Cut,
+}
+
+#[derive(Default)]
+struct Closers {
+    operator: bool,
+    engagement: bool,
 }
 
 /// While this lives, losing its need cuts its connection.
@@ -48,6 +56,7 @@ impl Control {
         Self {
             state: Arc::new(Mutex::new(state)),
             paused: watch::Sender::new(false),
+            closers: Mutex::default(),
             stopped: Cut::new(),
         }
     }
@@ -91,11 +100,29 @@ impl Control {
     }
 
     pub fn set_paused(&self, paused: bool) {
-        self.paused.send_replace(paused);
+        self.close(|closers| closers.operator = paused);
+    }
+
+    pub fn set_held(&self, held: bool) {
+        self.close(|closers| closers.engagement = held);
+    }
+
+    pub fn is_paused(&self) -> bool {
+        *self.paused.borrow()
+    }
+
+    pub fn is_held(&self) -> bool {
+        lock(&self.closers).engagement
+    }
+
+    fn close(&self, change: impl FnOnce(&mut Closers)) {
+        let mut closers = lock(&self.closers);
+        change(&mut closers);
+        self.paused.send_replace(closers.operator || closers.engagement);
     }
 
     pub async fn until_running(&self) {
-        if *self.paused.borrow() {
+        if self.is_paused() {
             // The sender is ours, so waiting cannot fail.
             let _ = self.paused.subscribe().wait_for(|paused| !paused).await;
         }

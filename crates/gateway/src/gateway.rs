@@ -95,6 +95,7 @@ pub(crate) struct Core {
     pub requests: Arc<Semaphore>,
     /// One permit for each byte of a body that is held whole.
     pub buffers: Arc<Semaphore>,
+    pub membership: std::sync::OnceLock<crate::engaged::Membership>,
 }
 
 impl Gateway {
@@ -121,6 +122,7 @@ impl Gateway {
             names: Mutex::new(NameTable::new(range)),
             requests: Arc::new(Semaphore::new(limits::REQUESTS)),
             buffers: Arc::new(Semaphore::new(limits::BUFFERED_BYTES)),
+            membership: Default::default(),
         })))
     }
 

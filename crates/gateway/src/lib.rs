@@ -7,6 +7,7 @@ mod connection;
 mod control;
 mod crypto;
 mod dns;
+mod engaged;
 pub mod fetch;
 mod gateway;
 mod limits;
@@ -31,6 +32,9 @@ mod wire;
 pub use authority::{Authority, AuthorityError, SavedAuthority};
 pub use commons::Commons;
 pub use crypto::provider as tls_provider;
+pub use engaged::{
+    Caller, InternalReply, InternalRequest, Observation, Overseer, REPLY_RULE, Seen,
+};
 pub use gateway::{Gateway, GatewayConfig, GatewayError, Listeners, Wall};
 pub use scope::{ApprovedHours, UnknownZone};
 pub use secrets::{Secrets, SecretsError};

@@ -81,6 +81,7 @@ impl Draft {
             transforms,
             screening,
             guardian,
+            adjudicator: self.judge_of("worldview").map(|judge| judge.compile()).transpose()?,
             warnings,
         };
         self.judges.iter().try_for_each(|judge| judge.check(&policy))?;

@@ -36,6 +36,7 @@ pub struct Draft {
     pub(crate) redact: RedactDraft,
     pub(crate) screening: ScreeningDraft,
     pub(crate) judges: Vec<JudgeDraft>,
+    pub(crate) engagement: crate::engagement::EngagementDraft,
     pub(crate) scope: Option<ScopeDraft>,
     pub(crate) guardian: Option<GuardianDraft>,
 }

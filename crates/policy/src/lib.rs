@@ -9,6 +9,7 @@ mod audit;
 mod compile;
 mod document;
 mod draft;
+mod engagement;
 mod entry;
 mod error;
 mod explain;
@@ -43,6 +44,9 @@ mod units;
 pub use address::{AddressClass, classify};
 pub use audit::AuditSettings;
 pub use draft::Draft;
+pub use engagement::{
+    Agent, Endpoint, Engagement, Health, INTERNAL_HOST, PauseReason, Trigger, Webhook,
+};
 pub use error::PolicyError;
 pub use explain::{Answer, Question};
 pub use flags::Flags;

@@ -33,6 +33,9 @@ pub struct Policy {
     pub screening: Screening,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub guardian: Option<GuardianPolicy>,
+    /// `worldview.judge`, for an engagement's agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adjudicator: Option<crate::JudgePolicy>,
     /// For the operator, once, at launch.
     #[serde(skip)]
     pub warnings: Vec<String>,

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::document::{Field, Node};
 use crate::draft::Draft;
+use crate::engagement::ENGAGEMENT_FILE;
 use crate::error::{Place, PolicyError, nearest};
 use crate::keys::POLICY;
 use crate::text::{narrow, trim_pasted};
@@ -15,6 +16,7 @@ pub(crate) struct Key {
     pub shape: Shape,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) enum Shape {
     One(Scalar, Store),
     /// `Store` runs for each item.
@@ -141,7 +143,7 @@ pub(crate) fn check_version(fields: &[Field]) -> Result<(), PolicyError> {
     crate::keys::check_version(node.number_or_text("version")?).map_err(|e| node.place.error(e))
 }
 
-fn read_table(
+pub(crate) fn read_table(
     draft: &mut Draft,
     table: &str,
     keys: &[Key],
@@ -154,7 +156,7 @@ fn read_table(
     Ok(())
 }
 
-fn read_key(draft: &mut Draft, key: &Key, node: &Node) -> Result<(), PolicyError> {
+pub(crate) fn read_key(draft: &mut Draft, key: &Key, node: &Node) -> Result<(), PolicyError> {
     let read_value = |draft: &mut Draft, scalar: Scalar, store, node: &Node| {
         let text = match scalar {
             Scalar::Quantity => node.number_or_text(key.name)?,
@@ -196,6 +198,10 @@ fn setting<'a>(key: &Key, text: &'a str, place: &'a Place) -> Setting<'a> {
 
 fn unknown_key(table: &str, keys: &[Key], field: &Field) -> PolicyError {
     let name = field.name.as_str();
+    if table.is_empty() && ENGAGEMENT_FILE.iter().any(|key| key.name == name) {
+        let message = format!("`{name}` belongs to an engagement; start it with `stockade engage`");
+        return field.place.error(message);
+    }
     let names = || keys.iter().map(|key| key.name);
     let (hint, is_typo) = match (table_of(name, "", POLICY), nearest(name, names())) {
         (Some(""), _) => ("it belongs at the top of the file, before any table".into(), true),

@@ -195,7 +195,7 @@ impl Policy {
     /// The vault entries with the judges' keys.
     pub fn judge_secrets(&self) -> impl Iterator<Item = &str> {
         let guardians = self.guardian.as_ref().and_then(|guardian| guardian.judge.as_ref());
-        let judges = self.screening.judge().into_iter().chain(guardians);
+        let judges = self.screening.judge().into_iter().chain(guardians).chain(&self.adjudicator);
         judges.filter_map(|judge| judge.secret.as_deref())
     }
 

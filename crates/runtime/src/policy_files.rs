@@ -12,7 +12,7 @@ use stockade_store::{Home, StorageError, escape, trust};
 
 pub use crate::policy_source::LoadedPolicy;
 pub(crate) use crate::policy_source::PolicySource;
-use crate::policy_source::Text;
+use crate::policy_source::{Part, Text};
 
 /// The policy that is looked for in the current folder.
 pub const DEFAULT_FILE: &str = "stockade.toml";
@@ -143,13 +143,26 @@ impl PolicyFile {
         compile(home, Some(self), flags, cwd)
     }
 
+    /// With `text`, that stands for the file's contents.
+    pub(crate) fn read_engagement(path: &Path, text: Option<&str>) -> Result<Self, LoadError> {
+        let bytes = match text {
+            Some(text) => text.into(),
+            None => read_bounded("engagement file", path, MAX_POLICY_BYTES)?,
+        };
+        Self::parse_as(path, &bytes, Part::Engagement)
+    }
+
     fn parse(path: &Path, bytes: &[u8]) -> Result<Self, LoadError> {
+        Self::parse_as(path, bytes, Part::Policy)
+    }
+
+    fn parse_as(path: &Path, bytes: &[u8], part: Part) -> Result<Self, LoadError> {
         // Only the folder is resolved: relative paths start where the file was found.
         let path = match (path.parent().map(Path::canonicalize), path.file_name()) {
             (Some(Ok(folder)), Some(name)) => folder.join(name),
             _ => path.to_owned(),
         };
-        let text = Text { path: path.clone().into(), text: decode_text(bytes) };
+        let text = Text { path: path.clone().into(), text: decode_text(bytes), part };
         let mut draft = text.draft()?;
         user_home().inspect(|home| draft.expand_home(home));
 
@@ -201,7 +214,9 @@ fn compile(
 fn read_config(home: &Home) -> Result<Option<Text>, LoadError> {
     let path = home.config_dir().join(CONFIG_FILE);
     match read_bounded("config file", &path, MAX_POLICY_BYTES) {
-        Ok(bytes) => Ok(Some(Text { path: path.into(), text: decode_text(&bytes) })),
+        Ok(bytes) => {
+            Ok(Some(Text { path: path.into(), text: decode_text(&bytes), part: Part::Policy }))
+        }
         Err(LoadError::Read { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     }

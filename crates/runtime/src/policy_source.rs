@@ -40,14 +40,32 @@ pub(crate) struct PolicySource {
 pub(crate) struct Text {
     pub path: OsString,
     pub text: String,
+    /// Never stored, as an engagement's agent has no snapshot.
+    #[serde(skip)]
+    pub part: Part,
+}
+
+/// What a text is read as.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) enum Part {
+    #[default]
+    Policy,
+    Engagement,
+    /// The policy of the engagement's agent at this position.
+    Agent(usize),
 }
 
 impl Text {
     /// Reads TOML, or JSON if the text starts with `{`.
     pub fn draft(&self) -> Result<Draft, PolicyError> {
         let is_json = self.text.trim_start_matches('\u{feff}').trim_start().starts_with('{');
-        let parse = if is_json { Draft::from_json } else { Draft::from_toml };
-        parse(&self.text, Path::new(&self.path))
+        let (text, path) = (&*self.text, Path::new(&self.path));
+        match self.part {
+            Part::Policy if is_json => Draft::from_json(text, path),
+            Part::Policy => Draft::from_toml(text, path),
+            Part::Engagement => Draft::from_engagement(text, path, is_json, None),
+            Part::Agent(position) => Draft::from_engagement(text, path, is_json, Some(position)),
+        }
     }
 }
 

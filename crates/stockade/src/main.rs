@@ -31,6 +31,10 @@ enum Command {
     Demo(demo::Args),
     /// Run a command contained.
     Run(Box<run::Args>),
+    /// Run a team of agents under one scope.
+    Engage(engage::Args),
+    /// Show what an engagement has covered and found.
+    Worldview(worldview::Args),
     /// List the running sandboxes.
     Ps(ps::Args),
     /// Run another command in a running sandbox.
@@ -38,7 +42,7 @@ enum Command {
     /// Close a sandbox's gate and stop its processes.
     #[command(after_help = "Examples:\n  stockade pause box")]
     Pause(control::Target),
-    /// Let a paused sandbox carry on.
+    /// Let a paused sandbox or engagement carry on.
     #[command(after_help = "Examples:\n  stockade resume box")]
     Resume(control::Target),
     /// Take hosts away from a running sandbox or a snapshot, and close connections to them.
@@ -85,6 +89,8 @@ fn dispatch(command: Command) -> Outcome {
     match command {
         Command::Demo(args) => demo::run(args),
         Command::Run(args) => run::run(*args),
+        Command::Engage(args) => engage::run(args),
+        Command::Worldview(args) => worldview::run(args),
         Command::Ps(args) => ps::run(args),
         Command::Exec(args) => control::exec(args),
         Command::Pause(target) => control::pause(target),

@@ -113,6 +113,10 @@ impl Exchange {
         self.is_bound || self.inspects(self.model.is_some())
     }
 
+    pub fn has_brokered_key(&self) -> bool {
+        !self.secrets.is_empty()
+    }
+
     pub fn scrubs(&self) -> bool {
         self.is_bound
     }

@@ -56,6 +56,7 @@ pub async fn outbound(
     run::<choose::ChooseCredentials, _>(exchange, request).await?;
     run::<scope::TakeTurn, _>(exchange, request).await?;
     run::<record::Record, _>(exchange, request).await?;
+    run::<scope::RetakeTurn, _>(exchange, request).await?;
     // Last, so that no other stage ever sees a real value.
     run::<attach::Attach, _>(exchange, request).await
 }

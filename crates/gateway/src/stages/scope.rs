@@ -66,9 +66,23 @@ impl Stage<Request<Body>> for TakeTurn {
 
     async fn apply(exchange: &mut Exchange, _: &mut Request<Body>) -> Result<(), Rejection> {
         exchange.core().control.until_running().await;
-        let quotas = exchange.quotas.take().unwrap_or_default();
+        let quotas = exchange.quotas.clone().unwrap_or_default();
         exchange.turn = Some(exchange.core().pacer.take(&quotas)?);
         Ok(())
+    }
+}
+
+/// For a request that a pause overtook while it was put on record.
+pub struct RetakeTurn;
+
+impl Stage<Request<Body>> for RetakeTurn {
+    fn is_on(exchange: &Exchange) -> bool {
+        exchange.quotas.is_some() && exchange.core().control.is_paused()
+    }
+
+    async fn apply(exchange: &mut Exchange, request: &mut Request<Body>) -> Result<(), Rejection> {
+        exchange.turn = None;
+        TakeTurn::apply(exchange, request).await
     }
 }
 

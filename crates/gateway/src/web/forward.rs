@@ -12,6 +12,7 @@ use super::admit::admit;
 use super::body::Body;
 use super::{headers, refusal, upgrade};
 use crate::connection::Connection;
+use crate::engaged::{self, Watch};
 use crate::record::At;
 use crate::rejection::{Rejection, rule};
 use crate::stages::{self, Exchange};
@@ -50,12 +51,19 @@ async fn exchange(
 ) -> Result<Response<Body>, Rejection> {
     let core = &connection.core;
     let path = admit(request, &connection.destination, connection.is_tls, permit.is_host_port())?;
+    if engaged::is_internal(connection) {
+        return engaged::answer(connection, &path, request).await;
+    }
     let mut exchange = Exchange::begin(connection, permit, request.method(), &path)?;
     let guest_upgrade = request.extensions_mut().remove::<OnUpgrade>();
     let guest_upgrade = guest_upgrade.filter(|_| headers::is_websocket_upgrade(request.headers()));
 
     stages::outbound(&mut exchange, request).await.map_err(|cause| exchange.blame(cause))?;
+    let mut watch = Watch::begin(connection, request.method(), &path, exchange.has_brokered_key());
     let sent = core.upstream.send(permit, connection.is_tls, request, &core.buffers).await;
+    if let (Err(cause), Some(watch)) = (&sent, watch.take_if(|_| sent.is_err())) {
+        watch.failed(cause);
+    }
     let (reply, in_use) = sent.map_err(|cause| exchange.blame(cause.into()))?;
     let mut reply = reply.map(Body::Incoming);
 
@@ -83,6 +91,9 @@ async fn exchange(
     // hyper picks the guest's version itself, but would follow an origin down to HTTP/1.0.
     *reply.version_mut() = Version::HTTP_11;
     stages::inbound(&mut exchange, &mut reply).await.map_err(|cause| exchange.blame(cause))?;
+    if let Some(watch) = watch {
+        watch.replied(&mut reply);
+    }
 
     if let Some((guest, origin)) = upgrades {
         headers::set_websocket_upgrade(reply.headers_mut());

@@ -21,6 +21,7 @@ pub use request::{Admission, ScopeRequest};
 use serde::Serialize;
 pub use url_rule::{Access, UrlRule};
 
+use crate::engagement::INTERNAL_HOST as INTERNAL_NAME;
 use crate::entry::Entry;
 use crate::error::{Place, PolicyError};
 use crate::groups::Groups;
@@ -29,9 +30,6 @@ use crate::path::CanonicalPath;
 use crate::pattern::{Hosts, Pattern};
 use crate::policy::Policy;
 use crate::refusal::Refusal;
-
-/// The gateway answers for this name itself.
-const INTERNAL_NAME: &str = "stockade.internal";
 
 /// Fixed at launch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -125,6 +123,12 @@ impl Scope {
     ) -> Result<Tier, Refusal> {
         let request = ScopeRequest { destination, method, target, headers: &[], body: Some(&[]) };
         self.login_rules(&request).map(|(tier, _)| tier)
+    }
+
+    pub fn is_auth_only(&self, method: &str, to: &Destination, target: &CanonicalPath) -> bool {
+        let request =
+            ScopeRequest { destination: to, method, target, headers: &[], body: Some(&[]) };
+        self.login_rules(&request).is_ok_and(|(_, logins)| !logins.is_empty())
     }
 
     /// The rates that a request or a raw connection to here counts against.

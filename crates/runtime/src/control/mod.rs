@@ -3,6 +3,7 @@
 //! It lies in the state folder, which no guest sees, and only its owner and root may use it.
 
 mod client;
+mod engagement;
 mod server;
 
 use std::ffi::OsString;

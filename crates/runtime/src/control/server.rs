@@ -27,15 +27,20 @@ pub(crate) struct ControlSocket(PathBuf);
 impl ControlSocket {
     /// Serves on the current tokio runtime.
     pub fn open(home: &Home, supervisor: &Arc<Supervisor>) -> Result<Self, RuntimeError> {
+        let (socket, listener) = Self::bind(home, supervisor.audit.id())?;
+        supervisor.spawn(accept(listener, Arc::downgrade(supervisor), answer));
+        Ok(socket)
+    }
+
+    pub(super) fn bind(home: &Home, id: &str) -> Result<(Self, UnixListener), RuntimeError> {
         let folder = home.run_dir()?;
         static SWEPT: Once = Once::new();
         SWEPT.call_once(|| sweep(home, &folder));
-        let name = socket_name(supervisor.audit.id());
+        let name = socket_name(id);
         let listener =
             File::open(&folder).and_then(|folder| UnixListener::bind(short_path(&folder, &name)));
         let listener = listener.map_err(RuntimeError::io("open the control socket"))?;
-        supervisor.spawn(accept(listener, Arc::downgrade(supervisor)));
-        Ok(Self(folder.join(name)))
+        Ok((Self(folder.join(name)), listener))
     }
 }
 
@@ -63,7 +68,11 @@ fn sweep(home: &Home, folder: &Path) {
     }
 }
 
-async fn accept(listener: UnixListener, supervisor: Weak<Supervisor>) {
+pub(super) async fn accept<T: Send + Sync + 'static>(
+    listener: UnixListener,
+    subject: Weak<T>,
+    answer: fn(&Channel, Request, &T) -> io::Result<()>,
+) {
     let owner = rustix::process::geteuid().as_raw();
     loop {
         let Ok((client, _)) = listener.accept().await else {
@@ -71,36 +80,46 @@ async fn accept(listener: UnixListener, supervisor: Weak<Supervisor>) {
             continue;
         };
         if client.peer_cred().is_ok_and(|peer| [owner, 0].contains(&peer.uid())) {
-            let supervisor = supervisor.clone();
-            tokio::task::spawn_blocking(move || answer(client.into_std()?, &supervisor));
+            let subject = subject.clone();
+            tokio::task::spawn_blocking(move || {
+                let (client, request) = receive(client.into_std()?)?;
+                subject.upgrade().map_or(Ok(()), |subject| answer(&client, request, &subject))
+            });
         }
     }
 }
 
-fn answer(client: UnixStream, supervisor: &Weak<Supervisor>) -> io::Result<()> {
+fn receive(client: UnixStream) -> io::Result<(Channel, Request)> {
     client.set_nonblocking(false)?;
     let client = Channel::from(client);
     client.set_timeout(Some(CLIENT_TIMEOUT))?;
     let request = client.receive()?;
-    let Some(supervisor) = supervisor.upgrade() else { return Ok(()) };
+    Ok((client, request))
+}
+
+fn answer(client: &Channel, request: Request, supervisor: &Supervisor) -> io::Result<()> {
     let (mut process, mut snapshot) = (None, None);
     let outcome = match request {
         Request::Status => Ok(()),
         Request::Exec { command, streams } => {
-            supervisor.start("exec", command, streams).map(|started| process = Some(started))
+            let started = supervisor
+                .refuse_if_held()
+                .and_then(|()| supervisor.start("exec", command, streams));
+            started.map(|started| process = Some(started))
         }
         Request::Pause => supervisor.pause(),
-        Request::Resume => supervisor.resume(),
+        Request::Resume => supervisor.refuse_if_held().and_then(|()| supervisor.resume()),
         Request::Withdraw { hosts } => supervisor.withdraw(&hosts),
         Request::Snapshot { name } => {
-            snapshots::create(&supervisor, name.as_deref()).map(|taken| snapshot = Some(taken))
+            snapshots::create(supervisor, name.as_deref()).map(|taken| snapshot = Some(taken))
         }
         Request::Kill => {
             supervisor.end(Outcome::Killed);
             Ok(())
         }
     };
-    let status = Status { paused: supervisor.is_paused(), snapshot };
+    let paused = supervisor.is_paused() || supervisor.gateway.is_held();
+    let status = Status { paused, snapshot };
     let reply: Reply = outcome.map(|()| status).map_err(|error| error.to_string());
     client.send_with(&reply, &process.as_ref().map(Process::descriptors).unwrap_or_default())
 }

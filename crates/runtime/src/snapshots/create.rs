@@ -30,6 +30,7 @@ pub(crate) fn create(
     supervisor: &Supervisor,
     name: Option<&str>,
 ) -> Result<Snapshot, RuntimeError> {
+    supervisor.refuse_if_engaged()?;
     let Supervisor { origin, backend, audit, .. } = supervisor;
     let store = Snapshots::new(&origin.home);
     let name = store.free_name(name, audit.name())?;

@@ -1,5 +1,6 @@
 //! The scanners of text: injection, invisible text, dangerous code and toxicity. All are guardrails.
 
+mod claims;
 mod command;
 mod content_gate;
 mod cutting;
@@ -22,6 +23,7 @@ use std::sync::{Arc, Mutex};
 
 pub use command::DangerousCommand;
 pub(super) use gate::Gate;
+use judge::client::ModelClient;
 pub(super) use other_request::ScreenOtherRequest;
 pub(super) use reply::ScreenReply;
 pub(super) use request::{ScreenRequest, screened};
@@ -39,6 +41,7 @@ const REMEMBERED_TURNS: usize = 8192;
 pub struct Screener {
     scorers: Scorers,
     judge: Option<judge::Judge>,
+    adjudicator: Option<ModelClient>,
     /// By a text, its source and the task.
     texts: Cache<Arc<examiner::Examined>, REMEMBERED_TURNS>,
     /// By all the turns so far: their state, and what the last one completed.
@@ -53,7 +56,10 @@ impl Screener {
     pub fn new(config: &GatewayConfig) -> Result<Self, GatewayError> {
         let task =
             config.policy.screening.injection.as_ref().and_then(|table| table.task.as_deref());
+        let adjudicator = config.policy.adjudicator.as_ref();
+        let adjudicator = adjudicator.map(|at| ModelClient::new(config, at, "worldview.judge"));
         Ok(Self {
+            adjudicator: adjudicator.transpose()?,
             scorers: config.scorers.clone(),
             judge: judge::Judge::new(config)?,
             texts: Cache::default(),
@@ -70,10 +76,12 @@ impl Screener {
     }
 
     pub fn narrow(&self, policy: &Policy) {
+        self.adjudicator.iter().for_each(|client| client.narrow(policy));
         self.judge.iter().for_each(|judge| judge.client.narrow(policy));
     }
 
     pub fn stop(&self) {
+        self.adjudicator.iter().for_each(ModelClient::stop);
         self.judge.iter().for_each(|judge| judge.client.stop());
     }
 }
