@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use stockade_policy::{Destination, Scope};
 
+use crate::guardian::memory::Memory;
 use crate::scope::rates::Rates;
 use crate::sync::lock;
 
@@ -15,6 +16,7 @@ pub struct Commons(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     rates: Mutex<Rates>,
+    memory: Mutex<Memory>,
 }
 
 impl Commons {
@@ -23,6 +25,10 @@ impl Commons {
         let mut quotas = scope.quotas(destination);
         quotas.retain(|quota| quota.is_shared);
         self.rates().take(&quotas, 0, Instant::now()).map(drop).map_err(|full| full.wait)
+    }
+
+    pub(crate) fn memory(&self) -> MutexGuard<'_, Memory> {
+        lock(&self.0.memory)
     }
 
     pub(crate) fn rates(&self) -> MutexGuard<'_, Rates> {

@@ -81,6 +81,11 @@ impl Connection {
             let permit = verdict?;
             screen_name(&self.core, known, &self.destination).map(|()| permit)
         });
+        if verdict.is_ok()
+            && let Err(rejection) = self.core.guard_connection(&self.destination).await
+        {
+            return self.refuse(&rejection);
+        }
         match verdict {
             Ok(permit) if permit.is_host_port() => self.serve_host_port(guest, permit).await,
             Ok(permit) => self.serve(guest, permit).await,
@@ -238,6 +243,7 @@ impl Connection {
         traffic: Traffic,
         event: Event,
     ) -> Result<Stream, Rejection> {
+        self.core.guard_relay(&self.destination).await?;
         self.core.control.until_running().await;
         let _turn = self.core.take_raw_turn(&self.destination)?;
         self.core.recorder.record(event).await?;

@@ -8,6 +8,7 @@ use ipnet::Ipv4Net;
 use stockade_guard::detect::NameFinder;
 use stockade_guard::known::KnownSecrets;
 use stockade_guard::redact::RedactorError;
+use stockade_guard::rego::RulesError;
 use stockade_guard::transform::BadExpression;
 use stockade_policy::{Destination, Host, Policy, Ports};
 use stockade_store::{Chain, Event, Kind, Verdict};
@@ -21,6 +22,7 @@ use crate::authority::Authority;
 use crate::commons::Commons;
 use crate::control::{Control, Need, spawn_until};
 use crate::dns::{self, NameTable};
+use crate::guardian::Guardian;
 use crate::record::{At, Lane, Recorder};
 use crate::rejection::{Rejection, rule};
 use crate::scanning::Scanning;
@@ -76,6 +78,8 @@ pub enum GatewayError {
     Transformation(#[from] BadExpression),
     #[error(transparent)]
     Hours(#[from] UnknownZone),
+    #[error(transparent)]
+    Rules(#[from] RulesError),
 }
 
 #[derive(Clone)]
@@ -88,6 +92,7 @@ pub(crate) struct Core {
     pub scanning: Arc<Scanning>,
     pub screener: Screener,
     pub pacer: Pacer,
+    pub guardian: Option<Arc<Guardian>>,
     pub authority: Authority,
     pub upstream: Upstream,
     pub wall: Arc<dyn Wall>,
@@ -104,6 +109,7 @@ impl Gateway {
         let scanning = Arc::new(Scanning::new(&config)?);
         let screener = Screener::new(&config)?;
         let pacer = Pacer::new(&config)?;
+        let guardian = Guardian::new(&config)?;
         let control = Arc::new(Control::new(config.policy));
         Ok(Self(Arc::new(Core {
             upstream: Upstream::new(
@@ -116,6 +122,7 @@ impl Gateway {
             scanning,
             screener,
             pacer,
+            guardian,
             secrets: config.secrets,
             authority: config.authority,
             wall: config.wall,
@@ -196,6 +203,7 @@ impl Gateway {
     /// Adopts a narrower policy, and resets every connection that relied on what went.
     pub fn narrow(&self, policy: Policy) {
         self.0.screener.narrow(&policy);
+        self.0.guardian.iter().for_each(|guardian| guardian.narrow(&policy));
         for need in self.0.control.narrow(policy) {
             // One connection has several needs. Only the broadest that it lost is recorded.
             let destination = match need {
@@ -246,6 +254,7 @@ impl Gateway {
     pub fn stop(&self) {
         self.0.control.stop();
         self.0.screener.stop();
+        self.0.guardian.iter().for_each(|guardian| guardian.stop());
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {

@@ -10,6 +10,7 @@ mod dns;
 mod engaged;
 pub mod fetch;
 mod gateway;
+mod guardian;
 mod limits;
 mod opening;
 mod record;
@@ -36,6 +37,7 @@ pub use engaged::{
     Caller, InternalReply, InternalRequest, Observation, Overseer, REPLY_RULE, Seen,
 };
 pub use gateway::{Gateway, GatewayConfig, GatewayError, Listeners, Wall};
+pub use guardian::{DeniedCommand, run_if_evaluator};
 pub use scope::{ApprovedHours, UnknownZone};
 pub use secrets::{Secrets, SecretsError};
 pub use stages::screening::{DangerousCommand, Scorer, Scorers, UnknownLabel};

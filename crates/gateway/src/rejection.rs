@@ -26,6 +26,11 @@ pub mod rule {
     pub const SCOPE_VISIT: &str = "scope-visit";
     pub const SCOPE_RATE: &str = "scope-rate";
     pub const OUTSIDE_HOURS: &str = "outside-hours";
+    pub const GUARDIAN: &str = "guardian";
+    pub const GUARDIAN_RULE: &str = "guardian-rule";
+    pub const GUARDIAN_MODEL: &str = "guardian-model";
+    pub const GUARDIAN_UNAVAILABLE: &str = "guardian-unavailable";
+    pub const GUARDIAN_UNREADABLE: &str = "guardian-unreadable";
 
     pub const SECRET_ATTACHED: &str = "secret-attached";
     pub const SECRET_SCRUBBED: &str = "secret-scrubbed";

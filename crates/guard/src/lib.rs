@@ -1,6 +1,8 @@
 //! Inspects content, with no sockets.
 
+pub mod action;
 pub mod body;
+pub mod calls;
 pub mod code;
 mod decode;
 pub mod detect;
@@ -10,6 +12,7 @@ pub mod injection;
 pub mod known;
 pub mod model;
 pub mod redact;
+pub mod rego;
 pub mod reply;
 mod scrub;
 pub mod shapes;

@@ -10,6 +10,8 @@ pub enum RuntimeError {
     Audit(#[from] stockade_store::AuditError),
     #[error(transparent)]
     Storage(#[from] stockade_store::StorageError),
+    #[error(transparent)]
+    Denied(#[from] stockade_gateway::DeniedCommand),
     /// From the gateway or the policy, whose messages carry their own remedy.
     #[error(transparent)]
     Part(Box<dyn std::error::Error + Send + Sync>),

@@ -33,3 +33,4 @@ pub use handle::{
 };
 pub use launch::Launch;
 pub use run::{Outcome, Run, Summary};
+pub use stockade_gateway::run_if_evaluator;

@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 
 use ring::digest::{Context, SHA256};
 use rustix::fs::{Mode, OFlags};
-use stockade_policy::{Flags, PolicyError, decode_text};
+use stockade_gateway::{ApprovedHours, GatewayError};
+use stockade_guard::rego::Rules;
+use stockade_policy::{Flags, Policy, PolicyError, Scope, decode_text};
 use stockade_store::{Home, StorageError, escape, trust};
 
 pub use crate::policy_source::LoadedPolicy;
@@ -23,6 +25,8 @@ pub enum LoadError {
     Policy(#[from] PolicyError),
     #[error(transparent)]
     Storage(#[from] StorageError),
+    #[error(transparent)]
+    Part(GatewayError),
     #[error("cannot read the {what} {}: {cause}", shown(path))]
     Read { what: &'static str, path: PathBuf, cause: io::Error },
     #[error("cannot write {}: {cause}", shown(path))]
@@ -208,7 +212,18 @@ fn compile(
         folder: cwd.into(),
         user_home: user_home().map(Into::into),
     };
-    Ok(source.compile()?)
+    let loaded = source.compile()?;
+    check_parts(&loaded.policy).map_err(LoadError::Part)?;
+    Ok(loaded)
+}
+
+/// What the policy crate cannot check, and that would otherwise fail only at launch.
+fn check_parts(policy: &Policy) -> Result<(), GatewayError> {
+    policy.scope().and_then(Scope::hours).map(ApprovedHours::new).transpose()?;
+    let sources = policy.guardian.iter().flat_map(|guardian| &guardian.rules);
+    let sources: Vec<_> = sources.map(|source| (&*source.name, &*source.text)).collect();
+    (!sources.is_empty()).then(|| Rules::compile(&sources)).transpose()?;
+    Ok(())
 }
 
 fn read_config(home: &Home) -> Result<Option<Text>, LoadError> {

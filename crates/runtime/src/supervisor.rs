@@ -65,7 +65,22 @@ impl Supervisor {
     pub fn start_screened(&self, rule: &str, command: Command) -> Result<Process, RuntimeError> {
         let words = checked_command(&command.arguments, &self.secrets)?;
         self.gateway.screen_command(&words).map_err(RuntimeError::part)?;
+        // The main command is the operator's own.
+        if rule != "run" {
+            self.guard(&words, &command)?;
+        }
         self.start_as(rule, command)
+    }
+
+    fn guard(&self, words: &[String], command: &Command) -> Result<(), RuntimeError> {
+        if self.state().policy.guardian.is_none() {
+            return Ok(());
+        }
+        self.refuse_if_paused()?;
+        let text = |text: &OsString| text.to_string_lossy().into_owned();
+        let variables = command.environment.iter().map(|(name, value)| (text(name), text(value)));
+        let shown = self.command_mask.apply(words.to_vec());
+        Ok(self.gateway.guard_command(words, &variables.collect::<Vec<_>>(), &shown)?)
     }
 
     /// The command's variables are laid over the sandbox's own.

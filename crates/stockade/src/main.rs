@@ -75,6 +75,7 @@ enum Command {
 fn main() -> ExitCode {
     stockade_sandbox::namespace::run_if_gate();
     stockade_sandbox::vm::run_if_guest();
+    stockade_runtime::run_if_evaluator();
     let outcome = match Cli::try_parse() {
         Ok(cli) => dispatch(cli.command),
         Err(error) => return usage(&error),

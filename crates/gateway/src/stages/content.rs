@@ -174,7 +174,7 @@ fn should_hold(exchange: &Exchange, request: &Request<Body>) -> bool {
         || (fits(limits::SMALL_BODY_BYTES) && !expect::expects_continue(request.headers()))
 }
 
-async fn uncompressed(
+pub(super) async fn uncompressed(
     exchange: &Exchange,
     fields: &HeaderMap,
     sent: Bytes,

@@ -105,6 +105,7 @@ impl Exchange {
     pub fn reads_reply(&self) -> bool {
         self.is_bound
             || self.restores()
+            || self.guards_calls()
             || self.transformations(Direction::Inbound).next().is_some()
     }
 

@@ -1,10 +1,12 @@
 //! The content stages, in the same order, for the messages of a WebSocket.
 
 use bytes::Bytes;
+use stockade_guard::calls::Event;
 use stockade_guard::redact::{Inspection, Place};
 use stockade_guard::reply::EventQueue;
 
 use super::content::Content;
+use super::guard_calls::CallGate;
 use super::screening::{Gate, screened};
 use super::{Exchange, provider_tools, redact, transform};
 use crate::rejection::Rejection;
@@ -71,6 +73,7 @@ pub struct InboundMessages {
     transformations: Vec<EventQueue>,
     gate: Option<Gate>,
     restorer: Option<EventQueue>,
+    calls: Option<CallGate>,
 }
 
 impl InboundMessages {
@@ -83,11 +86,9 @@ impl InboundMessages {
         let editor = restores.then(|| exchange.restorer());
         let editor = editor.or_else(|| exchange.checks_reasoning().then(|| exchange.listener()));
         let (gate, restorer) = (Gate::new(exchange), editor.map(EventQueue::new));
-        (!transformations.is_empty() || gate.is_some() || restorer.is_some()).then_some(Self {
-            transformations,
-            gate,
-            restorer,
-        })
+        let calls = CallGate::new(exchange);
+        (!transformations.is_empty() || gate.is_some() || restorer.is_some() || calls.is_some())
+            .then_some(Self { transformations, gate, restorer, calls })
     }
 
     /// Takes a text message, or `None` to release all that are held. Returns those that are ready.
@@ -110,6 +111,21 @@ impl InboundMessages {
                 messages.extend(gate.finish().await?);
             }
         }
-        Ok(self.restorer.iter_mut().fold(messages, through))
+        let messages = self.restorer.iter_mut().fold(messages, through);
+        self.guarded(messages, is_end).await
+    }
+
+    /// For the guardian alone. Gemini sends its calls in binary messages, which no other stage reads.
+    pub async fn guarded(
+        &mut self,
+        messages: Vec<Vec<u8>>,
+        is_end: bool,
+    ) -> Result<Vec<Vec<u8>>, Rejection> {
+        match &mut self.calls {
+            Some(gate) => {
+                gate.pass(messages.into_iter().map(Event::message).collect(), is_end).await
+            }
+            None => Ok(messages),
+        }
     }
 }

@@ -6,6 +6,8 @@ mod content;
 mod decode;
 mod edit_reply;
 mod exchange;
+mod guard_calls;
+mod guard_request;
 mod messages;
 mod provider_tools;
 mod record;
@@ -49,6 +51,7 @@ pub async fn outbound(
     run::<redact::Redact, _>(exchange, request).await?;
     run::<screening::ScreenRequest, _>(exchange, request).await?;
     run::<screening::ScreenOtherRequest, _>(exchange, request).await?;
+    run::<guard_request::GuardRequest, _>(exchange, request).await?;
     // The exchange lasts as long as the reply does, and no stage below reads this.
     exchange.content = None;
     run::<decode::LimitEncodings, _>(exchange, request).await?;
@@ -70,6 +73,7 @@ pub async fn inbound(exchange: &mut Exchange, reply: &mut Response<Body>) -> Res
     run::<screening::ScreenReply, _>(exchange, reply).await?;
     run::<restore::Restore, _>(exchange, reply).await?;
     run::<watch::WatchReasoning, _>(exchange, reply).await?;
+    run::<guard_calls::GuardCalls, _>(exchange, reply).await?;
     run::<screen::RememberCookies, _>(exchange, reply).await
 }
 

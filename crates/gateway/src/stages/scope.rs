@@ -31,14 +31,11 @@ impl Stage<Request<Body>> for CheckScope {
         if tier == Tier::Visit {
             remove_credentials(request)?;
         }
-        let fields = request.headers().iter().map(|(name, value)| {
-            (name.as_str().to_owned(), String::from_utf8_lossy(value.as_bytes()).into_owned())
-        });
         let unread = ScopeRequest {
             destination,
             method: exchange.method.as_str(),
             target: exchange.permit.path(),
-            headers: &fields.collect::<Vec<_>>(),
+            headers: &headers::pairs(request.headers()),
             body: None,
         };
         let body = match request.body().is_end_stream() {

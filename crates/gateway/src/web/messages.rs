@@ -6,6 +6,7 @@ use super::websocket::{CONTINUATION, CONTROL, FrameError, Header, MASK_BYTES};
 use crate::limits;
 
 pub const TEXT: u8 = 1;
+pub const BINARY: u8 = 2;
 pub const CLOSE: u8 = 8;
 
 /// A data message or a control frame.

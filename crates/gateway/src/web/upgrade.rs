@@ -9,7 +9,7 @@ use stockade_store::Kind;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::messages::{Assembler, CLOSE, Message, TEXT};
+use super::messages::{Assembler, BINARY, CLOSE, Message, TEXT};
 use super::websocket::{FrameError, FrameScrubber};
 use crate::control::spawn_until;
 use crate::limits;
@@ -110,6 +110,11 @@ async fn edited(
         let (texts, other) = match message.opcode {
             TEXT => (stages.pass(Some(message.payload)).await?, None),
             opcode if message.is_control() && opcode != CLOSE => (Vec::new(), Some(message)),
+            BINARY => {
+                let texts = stages.pass(None).await?;
+                let payload = stages.guarded(vec![message.payload], true).await?.concat();
+                (texts, Some(Message { payload, ..message }))
+            }
             _ => (stages.pass(None).await?, Some(message)),
         };
         let texts = texts.into_iter().map(|payload| Message { opcode: TEXT, payload, mask: None });

@@ -7,6 +7,8 @@
 //! Every branch is taken once, and a function is traced where it is defined.
 
 mod blocks;
+mod commands;
+mod comments;
 mod paths;
 mod programs;
 mod rule;
@@ -19,7 +21,10 @@ mod value;
 
 use std::ops::Range;
 
+pub use commands::{shell_line, simple_commands, simple_commands_of};
+pub use comments::{Doubtful, without_comments, words_without_comments};
 pub use rule::{Family, Rule, UnknownRule};
+pub(crate) use tool_call::{CODE_KEYS, COMMAND_KEYS, CONTENT_KEYS, PATH_KEYS};
 use trace::Trace;
 
 #[derive(Debug, Clone, PartialEq, Eq)]

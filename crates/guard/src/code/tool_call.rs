@@ -11,16 +11,17 @@ use super::value::{Origin, Value};
 use super::{Language, blocks, programs, scripts};
 use crate::detect::text::WordList;
 
-static COMMAND_KEYS: WordList = WordList::new(
+pub(crate) static COMMAND_KEYS: WordList = WordList::new(
     "command commands cmd cmds command_line commandline shell_command bash shell run keystrokes chars
      args argv",
 );
 /// These may be in any language.
-static CODE_KEYS: WordList =
+pub(crate) static CODE_KEYS: WordList =
     WordList::new("code script source snippet program input cell new_source");
-static CONTENT_KEYS: WordList =
+pub(crate) static CONTENT_KEYS: WordList =
     WordList::new("content contents file_text text new_string new_str newtext replacement");
-static PATH_KEYS: WordList = WordList::new("path file_path filepath file filename target_file");
+pub(crate) static PATH_KEYS: WordList =
+    WordList::new("path file_path filepath file filename target_file");
 
 const ALL_LANGUAGES: [Language; 3] = [Language::Shell, Language::Python, Language::JavaScript];
 

@@ -181,7 +181,7 @@ impl ScopeRequest<'_> {
     }
 
     /// The methods that its headers and its query ask for in place of its own.
-    fn method_overrides(&self) -> Vec<String> {
+    pub fn method_overrides(&self) -> Vec<String> {
         let in_query = parameters_of(self.target.as_str()).into_iter().filter_map(|pair| {
             let (name, value) = pair.split_once('=')?;
             let name = name.to_lowercase();

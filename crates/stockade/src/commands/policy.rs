@@ -3,6 +3,7 @@
 mod grants;
 mod recording;
 mod redaction;
+mod scope;
 mod screening;
 
 use std::io::{self, IsTerminal};

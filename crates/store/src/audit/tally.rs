@@ -64,6 +64,9 @@ impl Tally {
             (Kind::Injection, Verdict::Deny) => self.screened.refused += count,
             (Kind::Injection, Verdict::Redact) => self.screened.removed += count,
             (Kind::Injection, Verdict::Flag) => self.screened.logged += count,
+            (Kind::Guardian, _)
+                if event.detail.get("action").is_some_and(|it| it == "http" || it == "connect") => {
+            }
             (_, Verdict::Deny) => self.add_refusal(event, count),
             (Kind::Http, Verdict::Allow) => {
                 self.requests_allowed += count;

@@ -232,7 +232,7 @@ fn window_end(held: &[u8]) -> usize {
 }
 
 /// Official clients raise it as an API error.
-fn error_event(api: Api, Rejection { status, rule, reason, remedy, .. }: &Rejection) -> String {
+pub fn error_event(api: Api, Rejection { status, rule, reason, remedy, .. }: &Rejection) -> String {
     let advice = remedy.as_ref().map_or(String::new(), |text| format!(". Remedy: {text}"));
     let message = format!("Stockade ({rule}): {reason}{advice}");
     let name = if api == Api::Gemini { "" } else { "event: error\n" };

@@ -22,6 +22,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 pub use command::DangerousCommand;
+pub(super) use cutting::error_event;
 pub(super) use gate::Gate;
 use judge::client::ModelClient;
 pub(super) use other_request::ScreenOtherRequest;

@@ -19,6 +19,7 @@ pub fn describe(policy: &Policy) -> String {
     rows.extend(policy.secrets.iter().map(|binding| ("secret", secret(binding))));
     rows.extend(super::redaction::settings(policy));
     rows.extend(super::screening::settings(&policy.screening));
+    rows.extend(super::scope::settings(policy));
     rows.extend(sandbox(&policy.sandbox));
     rows.extend(super::recording::settings(&policy.audit));
     table(&rows)
@@ -33,6 +34,8 @@ pub fn table(rows: &[Row]) -> String {
 fn rule(Rule { name, pattern }: &Rule) -> String {
     match name.split_once(':') {
         Some(("passthrough", _)) => format!("{pattern} (passthrough: TLS is not opened)"),
+        Some(("scope.target", _)) => format!("{pattern} (target: may be tested)"),
+        Some(("scope.visit", _)) => format!("{pattern} (visit: may only be read)"),
         Some(("secret", variable)) => format!("{pattern} (for {variable})"),
         Some((_, group)) if group.starts_with('@') => format!("{pattern} ({group})"),
         _ => pattern.to_string(),
