@@ -8,6 +8,7 @@ import pytest
 
 from harness import Stockade, base_image
 from harness.machine import Machine, NotIsolated
+from harness.server import Server
 from mocks import Internet
 from mocks.internet import Backbone
 
@@ -79,3 +80,25 @@ def vm(stockade):
     """`stockade`, with each sandbox an emulated VM."""
     stockade.use_vm()
     return stockade
+
+
+@pytest.fixture
+def serve(stockade, monkeypatch):
+    """Starts `stockade serve` with the given flags. Declaw's SDK is pointed at the latest."""
+    servers = []
+
+    def start(*flags, **options):
+        servers.append(Server(stockade, *flags, **options))
+        monkeypatch.setenv("DECLAW_DOMAIN", servers[-1].domain)
+        monkeypatch.setenv("DECLAW_API_KEY", servers[-1].key)
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        if server.process.process.poll() is None:
+            server.stop()
+
+
+@pytest.fixture
+def server(serve):
+    return serve()

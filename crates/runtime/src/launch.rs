@@ -263,7 +263,7 @@ impl Launch<'_> {
 }
 
 /// Each connection takes two. It comes after the sandbox is cloned, which keeps the caller's limit.
-fn allow_many_descriptors() {
+pub fn allow_many_descriptors() {
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }

@@ -13,6 +13,7 @@ mod handle;
 pub mod images;
 mod known;
 mod launch;
+mod leftovers;
 pub mod models;
 mod output_lines;
 pub mod policy_files;
@@ -31,6 +32,7 @@ pub use error::RuntimeError;
 pub use handle::{
     Attached, Exec, FileError, FileReader, Files, Pipe, ProcessControl, SandboxHandle,
 };
-pub use launch::Launch;
+pub use launch::{Launch, allow_many_descriptors};
+pub use leftovers::clear_leftovers;
 pub use run::{Outcome, Run, Summary};
 pub use stockade_gateway::run_if_evaluator;

@@ -62,6 +62,10 @@ enum Command {
     Policy(policy::Args),
     /// Run the content checks on files.
     Scan(scan::Args),
+    /// Serve the HTTP API.
+    Serve(Box<serve::Args>),
+    /// Make, list and revoke the HTTP API's keys.
+    Key(key::Args),
     /// Prepare optional parts.
     Setup(setup::Args),
     /// Check that this machine can run sandboxes, and say how to fix it if not.
@@ -104,6 +108,8 @@ fn dispatch(command: Command) -> Outcome {
         Command::Secret(args) => secret::run(args),
         Command::Policy(args) => policy::run(args),
         Command::Scan(args) => scan::run(args),
+        Command::Serve(args) => serve::run(*args),
+        Command::Key(args) => key::run(args),
         Command::Setup(args) => setup::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Completions(args) => manual::completions(args, Cli::command()),

@@ -7,6 +7,7 @@ mod escape;
 mod files;
 mod home;
 mod key_file;
+mod server;
 pub mod trust;
 mod vault;
 
@@ -18,6 +19,7 @@ pub use error::StorageError;
 pub use escape::{escape, escape_json};
 pub use home::Home;
 pub use sandboxes::{SandboxRecord, SandboxState};
+pub use server::ServerStore;
 pub use vault::{
     MAX_SECRET_BYTES, SecretEntry, SecretValue, VAULT_KEY_VARIABLE, Vault, VaultError,
 };

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use stockade_sandbox::agent::Streams;
 
 pub use client::{Activity, ControlError, Listed, Remote, list};
-pub(crate) use server::ControlSocket;
+pub(crate) use server::{ControlSocket, sweep};
 
 #[derive(Serialize, Deserialize)]
 enum Request {

@@ -53,7 +53,7 @@ impl Drop for ControlSocket {
 
 /// Removes the sockets of killed supervisors. A sandbox is listed before it has a socket, so
 /// reading the folder first spares one that is just starting.
-fn sweep(home: &Home, folder: &Path) {
+pub(crate) fn sweep(home: &Home, folder: &Path) {
     let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let sockets: Vec<_> =
         paths.filter(|path| path.extension().is_some_and(|end| end == "sock")).collect();

@@ -3,6 +3,7 @@
 mod attached;
 mod files;
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use stockade_sandbox::namespace::Usage;
 use stockade_store::{Chain, Event, Home, Kind, Verdict};
 use tokio::net::UnixStream;
 
+use crate::environment::refuse_brokered;
 use crate::snapshots::{self, Snapshot};
 use crate::supervisor::Supervisor;
 use crate::{Outcome, RuntimeError, publish};
@@ -88,6 +90,15 @@ impl SandboxHandle {
     pub fn start(&self, exec: Exec) -> Result<Process, RuntimeError> {
         self.0.uploads.add_variables(exec.environment.iter().map(|(name, value)| (name, value)));
         self.0.start_screened("exec", self.command(exec)?)
+    }
+
+    /// Checks variables that later commands will be given, and makes the secrets in them known.
+    pub fn admit_variables(&self, all: &BTreeMap<String, String>) -> Result<(), RuntimeError> {
+        all.iter().try_for_each(|(name, value)| {
+            refuse_brokered(&format!("the variable {name}"), value.as_ref(), &self.0.secrets)?;
+            self.0.uploads.add_variables([(&name.into(), &value.into())]);
+            Ok(())
+        })
     }
 
     /// The sandbox's files, as its user or as root sees them.

@@ -1,0 +1,76 @@
+//! The state that every route shares.
+
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use ring::rand::{SecureRandom, SystemRandom};
+use stockade_store::{Home, ServerStore};
+use tokio_util::sync::CancellationToken;
+
+use crate::keys::Keys;
+use crate::rate::Rates;
+use crate::sandboxes::{Pool, Registry};
+use crate::{ApiError, Quotas, ServeError, Settings};
+
+#[derive(Clone)]
+pub struct App(Arc<Shared>);
+
+pub struct Shared {
+    pub home: Home,
+    pub store: Arc<ServerStore>,
+    pub keys: Keys,
+    pub quotas: Quotas,
+    pub rates: Rates,
+    pub sandboxes: Registry,
+    pub pool: Pool,
+    /// Fires when the server takes no more connections. Endless streams must end on it.
+    pub stopping: CancellationToken,
+}
+
+impl App {
+    pub fn new(home: Home, settings: &Settings) -> Result<Self, ServeError> {
+        let store = Arc::new(ServerStore::open(&home)?);
+        Ok(Self(Arc::new(Shared {
+            keys: Keys::new(home.clone(), store.clone(), settings.operator_key.as_deref()),
+            quotas: settings.quotas,
+            rates: Rates::new(settings.quotas.requests_per_second),
+            sandboxes: Registry::default(),
+            pool: Pool::new(settings.pool),
+            stopping: CancellationToken::new(),
+            store,
+            home,
+        })))
+    }
+}
+
+impl Deref for App {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+/// Runs `work` to its end on a thread that may block, and that outlives any sandbox.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+/// Such as `sbx-4k0t9zqa`.
+pub fn new_id(prefix: &str) -> String {
+    format!("{prefix}-{}", random_word(8))
+}
+
+/// Five bits for each character.
+pub fn random_word(length: usize) -> String {
+    const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+    let mut bytes = vec![0; length];
+    SystemRandom::new().fill(&mut bytes).expect("getrandom(2) worked when the store was opened");
+    bytes.iter().map(|byte| char::from(ALPHABET[usize::from(byte % 32)])).collect()
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

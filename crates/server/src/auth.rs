@@ -1,0 +1,96 @@
+//! Who is asking.
+
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use futures_util::StreamExt;
+
+use crate::keys::OPERATOR;
+use crate::{ApiError, App};
+
+pub const KEY_HEADER: &str = "x-api-key";
+/// How long an open stream can outlast its key.
+const RECHECK: Duration = Duration::from_secs(1);
+
+/// The owner of the request's key.
+#[derive(Debug, Clone)]
+pub struct Caller {
+    pub owner: String,
+    pub is_operator: bool,
+}
+
+/// The key that the request came with.
+#[derive(Clone)]
+pub struct KeyId(pub String);
+
+impl Caller {
+    pub fn new(owner: &str) -> Self {
+        Self { owner: owner.into(), is_operator: owner == OPERATOR }
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        parts.extensions.get().cloned().ok_or_else(no_key)
+    }
+}
+
+/// Middleware: lets through only requests with a good key, within their owner's rate.
+pub async fn require_key(State(app): State<App>, mut request: Request, next: Next) -> Response {
+    let (caller, key) = match admit(&app, request.headers()) {
+        Ok(admitted) => admitted,
+        Err(error) => return error.into_response(),
+    };
+    request.extensions_mut().insert(caller.clone());
+    request.extensions_mut().insert(key.clone());
+    let mut response = next.run(request).await;
+    response.extensions_mut().insert(caller);
+    let kind = response.headers().get(header::CONTENT_TYPE);
+    if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
+        return response;
+    }
+    response.map(|body| Body::from_stream(body.into_data_stream().take_until(revoked(app, key))))
+}
+
+/// Resolves once the key no longer works.
+pub async fn revoked(app: App, KeyId(id): KeyId) {
+    while app.keys.is_active(&id) {
+        tokio::time::sleep(RECHECK).await;
+    }
+}
+
+/// `X-API-Key` comes first, which leaves `Authorization` free for a server behind a port.
+pub fn presented_key(headers: &HeaderMap) -> Option<&str> {
+    let own = headers.get(KEY_HEADER).and_then(|value| value.to_str().ok());
+    own.or_else(|| bearer(headers)).map(str::trim).filter(|key| !key.is_empty())
+}
+
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
+fn admit(app: &App, headers: &HeaderMap) -> Result<(Caller, KeyId), ApiError> {
+    let key = app.keys.check(presented_key(headers).ok_or_else(no_key)?)?.ok_or_else(|| {
+        ApiError::unauthorized(
+            "the API key is unknown or revoked. The operator makes one with `stockade key create`",
+        )
+    })?;
+    if !app.rates.admit(&key.owner_id, Instant::now()) {
+        let rate = app.quotas.requests_per_second;
+        let message = format!("more than {rate} requests a second. Slow down, or raise --rate");
+        return Err(ApiError::too_many(message).code("rate_limited").retry_after(1));
+    }
+    Ok((Caller::new(&key.owner_id), KeyId(key.key_id)))
+}
+
+fn no_key() -> ApiError {
+    ApiError::unauthorized("send an API key, as `Authorization: Bearer KEY` or `X-API-Key: KEY`")
+}

@@ -1,0 +1,127 @@
+//! Accepts connections, with TLS or without, and serves HTTP on them.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::{http1, http2};
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::{ServeError, TlsFiles};
+
+/// More wait in the kernel.
+const MAX_CONNECTIONS: usize = 4096;
+const MAX_STREAMS: u32 = 256;
+const MAX_HEAD_BYTES: u32 = 128 << 10;
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+/// For the head of the next request. Longer than clients keep an idle connection.
+const IDLE_PATIENCE: Duration = Duration::from_secs(120);
+/// After a failed accept, such as with no descriptors left.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+#[derive(Clone)]
+pub struct Door {
+    pub router: Router,
+    pub tls: Option<TlsAcceptor>,
+    pub stopping: CancellationToken,
+    pub connections: TaskTracker,
+}
+
+impl Door {
+    /// Until `stopping` fires. Each connection then ends after the requests that it has begun.
+    pub async fn accept(self, listener: TcpListener) {
+        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let accept_all = async {
+            while let Ok(slot) = slots.clone().acquire_owned().await {
+                let Ok((stream, _)) = listener.accept().await else {
+                    sleep(ACCEPT_PAUSE).await;
+                    continue;
+                };
+                let door = self.clone();
+                self.connections.spawn(async move {
+                    door.serve(stream).await;
+                    drop(slot);
+                });
+            }
+        };
+        self.stopping.run_until_cancelled(accept_all).await;
+    }
+
+    async fn serve(self, stream: TcpStream) {
+        let _ = stream.set_nodelay(true);
+        let Some(tls) = &self.tls else { return self.serve_http1(stream).await };
+        match timeout(HANDSHAKE_PATIENCE, tls.accept(stream)).await {
+            Ok(Ok(stream)) if stream.get_ref().1.alpn_protocol() == Some(b"h2") => {
+                self.serve_http2(stream).await
+            }
+            Ok(Ok(stream)) => self.serve_http1(stream).await,
+            _ => {}
+        }
+    }
+
+    async fn serve_http1(self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE_PATIENCE)
+            .max_buf_size(MAX_HEAD_BYTES as usize)
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.router))
+            .with_upgrades();
+        drive(connection, self.stopping.cancelled(), |it| it.graceful_shutdown()).await;
+    }
+
+    async fn serve_http2(self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
+        let (service, used) = (TowerToHyperService::new(self.router), CancellationToken::new());
+        let unused = used.clone().run_until_cancelled_owned(sleep(IDLE_PATIENCE));
+        let service = service_fn(move |request| {
+            used.cancel();
+            service.call(request)
+        });
+        let connection = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(IDLE_PATIENCE)
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_header_list_size(MAX_HEAD_BYTES)
+            .serve_connection(TokioIo::new(stream), service);
+        tokio::select! {
+            () = drive(connection, self.stopping.cancelled(), |it| it.graceful_shutdown()) => {}
+            Some(()) = unused => {}
+        }
+    }
+}
+
+async fn drive<C: Future>(connection: C, stop: impl Future, wind_down: impl FnOnce(Pin<&mut C>)) {
+    let mut connection = pin!(connection);
+    tokio::select! {
+        _ = &mut connection => return,
+        _ = stop => wind_down(connection.as_mut()),
+    }
+    connection.await;
+}
+
+pub fn tls_acceptor(files: &TlsFiles) -> Result<TlsAcceptor, ServeError> {
+    let unusable = |flag: &str, cause: &dyn std::fmt::Display| {
+        ServeError::Setting(format!("{flag} cannot be used: {cause}. It takes a file in PEM form"))
+    };
+    let chain = CertificateDer::pem_file_iter(&files.certificate).and_then(Iterator::collect);
+    let chain: Vec<_> = chain.map_err(|cause| unusable("--tls-cert", &cause))?;
+    let key = PrivateKeyDer::from_pem_file(&files.key);
+    let key = key.map_err(|cause| unusable("--tls-key", &cause))?;
+    let mut config = rustls::ServerConfig::builder_with_provider(stockade_gateway::tls_provider())
+        .with_safe_default_protocol_versions()
+        .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key))
+        .map_err(|cause| unusable("--tls-cert, with this key,", &cause))?;
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(Arc::new(config).into())
+}

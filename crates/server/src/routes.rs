@@ -1,0 +1,52 @@
+//! Every route, and the layers around them.
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::http::{StatusCode, header};
+use axum::middleware::{from_fn, from_fn_with_state};
+use axum::routing::get;
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::extract::Json;
+use crate::{ApiError, App, auth, logging, openapi};
+
+#[derive(Serialize, ToSchema)]
+struct Health {
+    status: &'static str,
+    version: &'static str,
+}
+
+/// These need a key.
+fn keyed() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .merge(crate::keys::routes::routes())
+        .merge(crate::sandboxes::routes())
+        .merge(crate::jobs::routes())
+        .merge(crate::files::routes())
+        .merge(crate::ports::routes())
+}
+
+pub fn router(app: &App) -> Router {
+    let keyed = keyed().route_layer(from_fn_with_state(app.clone(), auth::require_key));
+    let (router, document) = keyed.routes(routes!(health)).split_for_parts();
+    let document = Bytes::from(openapi::complete(&document).to_string());
+    router
+        .route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], document)))
+        .fallback(async || ApiError::not_found("no such route. /openapi.json lists them"))
+        .method_not_allowed_fallback(async || {
+            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
+        })
+        .layer(from_fn(crate::jobs::refusals_as_events))
+        .layer(from_fn(logging::log_request))
+        .with_state(app.clone())
+}
+
+/// Say that the server is up
+#[utoipa::path(get, path = "/healthz", tag = "operation", security(()),
+    responses((status = OK, body = Health)))]
+async fn health() -> Json<Health> {
+    Json(Health { status: "ok", version: env!("CARGO_PKG_VERSION") })
+}

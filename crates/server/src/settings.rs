@@ -1,0 +1,42 @@
+//! What the operator decides at start-up.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub tls: Option<TlsFiles>,
+    /// An operator's key that is never stored.
+    pub operator_key: Option<String>,
+    pub quotas: Quotas,
+    /// How many warm sandboxes are kept of each kind.
+    pub pool: usize,
+    /// How long requests under way may take once the server has been told to stop.
+    pub grace: Duration,
+    pub exit_with_stdin: bool,
+    pub log: LogFormat,
+}
+
+/// In PEM form.
+pub struct TlsFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(Clone, Copy)]
+pub struct Quotas {
+    pub sandboxes: usize,
+    pub sandboxes_per_owner: usize,
+    /// Of a sandbox, paused or not.
+    pub lifetime: Duration,
+    /// For each owner. Twice as many may come at once.
+    pub requests_per_second: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LogFormat {
+    Text,
+    Json,
+    Off,
+}

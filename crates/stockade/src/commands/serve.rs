@@ -1,0 +1,120 @@
+//! `stockade serve`
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::value_parser;
+use stockade_policy::parse_duration;
+use stockade_server::keys::KEY_VARIABLE;
+use stockade_server::{LogFormat, Quotas, Ready, ServeError, Settings, TlsFiles};
+use stockade_store::Home;
+
+use crate::failure::{Failure, Outcome};
+use crate::output::{self, say};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  stockade serve
+  stockade serve --listen 0.0.0.0:443 --tls-cert cert.pem --tls-key key.pem
+
+The operator's key is $STOCKADE_API_KEY. Without that, the first start makes one and prints it. \
+Once ready, it prints one line of JSON with its url.")]
+pub struct Args {
+    /// The address to listen on. Port 0 takes a free one.
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7433")]
+    listen: SocketAddr,
+    /// Serve HTTPS with this certificate chain, in PEM form.
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key.
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// How many sandboxes of each kind to start ahead of their requests.
+    #[arg(long, value_name = "N", default_value_t = 4)]
+    pool: u8,
+    /// How long requests under way may take after SIGTERM or Ctrl-C.
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_duration)]
+    grace: Duration,
+    /// Stop when standard input ends, as a pipe does when the program that holds it goes.
+    #[arg(long)]
+    exit_with_stdin: bool,
+    /// The form of the log on standard error. Default: text on a terminal, else json.
+    #[arg(long, value_parser = ["text", "json", "off"])]
+    log: Option<String>,
+
+    /// The most sandboxes that may be alive.
+    #[arg(long, value_name = "N", default_value_t = 500, help_heading = "Limits")]
+    max_sandboxes: usize,
+    /// The most that one owner may have.
+    #[arg(long, value_name = "N", default_value_t = 250, help_heading = "Limits")]
+    max_per_owner: usize,
+    /// The longest that a sandbox may live, paused or not.
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = parse_duration, help_heading = "Limits")]
+    max_lifetime: Duration,
+    /// Requests a second for each owner. Twice as many may come at once.
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..), help_heading = "Limits")]
+    rate: u32,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let home = Home::discover().map_err(Failure::check)?;
+    match stockade_server::serve(home, args.into_settings()?, announce) {
+        Ok(()) => Ok(ExitCode::SUCCESS),
+        Err(error @ ServeError::Setting(_)) => Err(Failure::input(error)),
+        Err(error) => Err(Failure::check(error)),
+    }
+}
+
+fn announce(ready: &Ready) {
+    // Whoever would have read it has gone, which need not end the server.
+    let _ = output::line(serde_json::json!(ready));
+    if ready.key.is_some() {
+        say(
+            "made the operator's key, which is shown only this once. `stockade key create` makes more",
+        );
+    }
+}
+
+impl Args {
+    fn into_settings(self) -> Result<Settings, Failure> {
+        Ok(Settings {
+            listen: self.listen,
+            tls: self
+                .tls_cert
+                .zip(self.tls_key)
+                .map(|(certificate, key)| TlsFiles { certificate, key }),
+            operator_key: operator_key()?,
+            quotas: Quotas {
+                sandboxes: self.max_sandboxes,
+                sandboxes_per_owner: self.max_per_owner,
+                lifetime: self.max_lifetime,
+                requests_per_second: self.rate,
+            },
+            pool: self.pool.into(),
+            grace: self.grace,
+            exit_with_stdin: self.exit_with_stdin,
+            log: match self.log.as_deref() {
+                Some("text") => LogFormat::Text,
+                Some("json") => LogFormat::Json,
+                Some(_) => LogFormat::Off,
+                None => LogFormat::default(),
+            },
+        })
+    }
+}
+
+fn operator_key() -> Result<Option<String>, Failure> {
+    let value = std::env::var_os(KEY_VARIABLE).unwrap_or_default();
+    match value.to_string_lossy().trim() {
+        "" => Ok(None),
+        key if key.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) => {
+            Ok(Some(key.into()))
+        }
+        _ => {
+            Err(Failure::input(format!("{KEY_VARIABLE} must be printable ASCII, to fit a header")))
+        }
+    }
+}
