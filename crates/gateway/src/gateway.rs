@@ -23,6 +23,7 @@ use crate::commons::Commons;
 use crate::control::{Control, Need, spawn_until};
 use crate::dns::{self, NameTable};
 use crate::guardian::Guardian;
+use crate::login::Renewer;
 use crate::record::{At, Lane, Recorder};
 use crate::rejection::{Rejection, rule};
 use crate::scanning::Scanning;
@@ -93,6 +94,7 @@ pub(crate) struct Core {
     pub screener: Screener,
     pub pacer: Pacer,
     pub guardian: Option<Arc<Guardian>>,
+    pub renewer: Renewer,
     pub authority: Authority,
     pub upstream: Upstream,
     pub wall: Arc<dyn Wall>,
@@ -110,6 +112,7 @@ impl Gateway {
         let screener = Screener::new(&config)?;
         let pacer = Pacer::new(&config)?;
         let guardian = Guardian::new(&config)?;
+        let renewer = Renewer::new(&config);
         let control = Arc::new(Control::new(config.policy));
         Ok(Self(Arc::new(Core {
             upstream: Upstream::new(
@@ -123,6 +126,7 @@ impl Gateway {
             screener,
             pacer,
             guardian,
+            renewer,
             secrets: config.secrets,
             authority: config.authority,
             wall: config.wall,
@@ -245,8 +249,9 @@ impl Gateway {
         self.0.screener.bytes_checked()
     }
 
-    /// Notes the counts of folded events. Call it before sealing the chain.
+    /// Lets a login's refresh finish, and notes the counts of folded events. Call it before sealing the chain.
     pub fn flush(&self) {
+        self.0.renewer.settle();
         self.0.recorder.flush();
     }
 

@@ -12,6 +12,8 @@ pub mod fetch;
 mod gateway;
 mod guardian;
 mod limits;
+mod login;
+mod mcp;
 mod opening;
 mod record;
 mod rejection;
@@ -38,6 +40,8 @@ pub use engaged::{
 };
 pub use gateway::{Gateway, GatewayConfig, GatewayError, Listeners, Wall};
 pub use guardian::{DeniedCommand, run_if_evaluator};
+pub use login::{Login, LoginError, SERVICES, Service};
+pub use mcp::{Delivery, McpFilter};
 pub use scope::{ApprovedHours, UnknownZone};
 pub use secrets::{Secrets, SecretsError};
 pub use stages::screening::{DangerousCommand, Scorer, Scorers, UnknownLabel};

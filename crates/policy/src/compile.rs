@@ -77,6 +77,7 @@ impl Draft {
             audit: self.audit,
             network,
             secrets,
+            mcp: self.mcp.clone(),
             redact,
             transforms,
             screening,
@@ -96,6 +97,11 @@ impl Draft {
                 "{}: the home folder is not known; set HOME or write the full path",
                 path.display()
             )));
+        }
+        if self.sandbox.home.is_none() && !self.sandbox.home_files.is_empty() {
+            return Err(PolicyError::new(
+                "sandbox.home_files are put in a named home; set sandbox.home or pass --home NAME",
+            ));
         }
         let mut sandbox = self.sandbox.clone();
         sandbox.mounts.clear();

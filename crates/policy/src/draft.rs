@@ -33,6 +33,7 @@ pub struct Draft {
     pub(crate) routes: Vec<Route>,
     pub(crate) synthetic_range: Option<Ipv4Net>,
     pub(crate) secrets: Vec<SecretDraft>,
+    pub(crate) mcp: Option<crate::McpPolicy>,
     pub(crate) redact: RedactDraft,
     pub(crate) screening: ScreeningDraft,
     pub(crate) judges: Vec<JudgeDraft>,

@@ -46,6 +46,11 @@ pub(crate) const POLICY: &[Key] = &[
         shape: Table(|_, _| {}, AUDIT),
     },
     Key {
+        name: "mcp",
+        about: "For `stockade mcp`: which of the server's tools the client gets.",
+        shape: Table(|draft, _| _ = crate::mcp::table(draft), crate::mcp::MCP),
+    },
+    Key {
         name: "redact",
         about: "What becomes of secrets and personal data on their way out.",
         shape: Table(|_, _| {}, REDACT),
@@ -155,6 +160,11 @@ pub(crate) const SANDBOX: &[Key] = &[
         name: "home",
         about: "The name of a home folder that persists between runs.",
         shape: One(Text, |draft, value| set(&mut draft.sandbox.home, value.parse(sandbox::label)?)),
+    },
+    Key {
+        name: "home_files",
+        about: "Files for the named home, each \"PATH\" = \"TEXT\". One that exists is left alone.",
+        shape: Map(crate::home_files::add),
     },
     Key {
         name: "name",

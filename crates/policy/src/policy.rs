@@ -26,6 +26,8 @@ pub struct Policy {
     pub audit: AuditSettings,
     pub network: NetworkPolicy,
     pub secrets: Vec<SecretBinding>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mcp: Option<crate::McpPolicy>,
     pub redact: RedactPolicy,
     #[serde(rename = "transform")]
     pub transforms: Vec<Transform>,

@@ -23,6 +23,8 @@ pub struct SandboxSettings {
     pub workspace_mode: Option<WorkspaceMode>,
     /// Safe as a file name.
     pub home: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub home_files: Vec<crate::HomeFile>,
     /// Safe as a file name.
     pub name: Option<String>,
     pub mounts: Vec<Mount>,

@@ -87,6 +87,7 @@ impl Launch<'_> {
 
     fn check(&self, resumed: Option<Resumed>) -> Result<Checked, RuntimeError> {
         let policy = &self.policy.policy;
+        crate::mcp::refuse_table(policy)?;
         let lookup = |name: &str| (self.host_variable)(name).map(OsString::into_vec);
         let secrets = Secrets::load(policy, self.home, lookup).map_err(RuntimeError::part)?;
         let (user_home, workspace) = self.places()?;

@@ -1,6 +1,7 @@
 //! Wires one contained agent together. Every front end goes through [`Run`].
 
 mod activity;
+pub mod agents;
 mod backend;
 mod capture;
 pub mod control;
@@ -10,10 +11,12 @@ pub mod engagement;
 mod environment;
 mod error;
 mod handle;
+mod home_files;
 pub mod images;
 mod known;
 mod launch;
 mod leftovers;
+pub mod mcp;
 pub mod models;
 mod output_lines;
 pub mod policy_files;

@@ -97,17 +97,22 @@ pub fn find(folder: &Path) -> Option<PathBuf> {
 
 /// Writes the starter policy to a file that must not exist yet, and approves it.
 pub fn init(home: &Home, path: &Path) -> Result<(), LoadError> {
+    create(home, path, STARTER)
+}
+
+/// The same for any policy.
+pub fn create(home: &Home, path: &Path, text: &str) -> Result<(), LoadError> {
     let failed = |cause: io::Error| match cause.kind() {
         io::ErrorKind::AlreadyExists => LoadError::Exists(path.to_owned()),
         _ => LoadError::Write { path: path.to_owned(), cause },
     };
     let mut file = File::create_new(path).map_err(failed)?;
-    if let Err(cause) = file.write_all(STARTER.as_bytes()) {
+    if let Err(cause) = file.write_all(text.as_bytes()) {
         // Half a starter would only block the next attempt.
         let _ = fs::remove_file(path);
         return Err(failed(cause));
     }
-    PolicyFile::parse(path, STARTER.as_bytes())?.approve(home)
+    PolicyFile::parse(path, text.as_bytes())?.approve(home)
 }
 
 /// A policy file and the files that it names, each read once: what is hashed is what is used.
@@ -196,7 +201,7 @@ impl PolicyFile {
     }
 }
 
-fn compile(
+pub(crate) fn compile(
     home: &Home,
     file: Option<&PolicyFile>,
     flags: &Flags,
@@ -253,7 +258,11 @@ fn add_roots(pem: &mut Vec<u8>, contents: &[u8], path: PathBuf) -> Result<(), Lo
 }
 
 /// Reads a regular file. A FIFO or a device could block, or never end.
-fn read_bounded(what: &'static str, path: &Path, limit: u64) -> Result<Vec<u8>, LoadError> {
+pub(crate) fn read_bounded(
+    what: &'static str,
+    path: &Path,
+    limit: u64,
+) -> Result<Vec<u8>, LoadError> {
     let regular = |metadata: fs::Metadata| {
         let problem = || io::Error::other("it is not a regular file");
         metadata.is_file().then_some(()).ok_or_else(problem)

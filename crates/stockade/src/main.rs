@@ -35,6 +35,8 @@ enum Command {
     Engage(engage::Args),
     /// Show what an engagement has covered and found.
     Worldview(worldview::Args),
+    /// Run a stdio MCP server contained, for any client.
+    Mcp(Box<mcp::Args>),
     /// List the running sandboxes.
     Ps(ps::Args),
     /// Run another command in a running sandbox.
@@ -96,6 +98,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Run(args) => run::run(*args),
         Command::Engage(args) => engage::run(args),
         Command::Worldview(args) => worldview::run(args),
+        Command::Mcp(args) => mcp::run(*args),
         Command::Ps(args) => ps::run(args),
         Command::Exec(args) => control::exec(args),
         Command::Pause(target) => control::pause(target),

@@ -7,6 +7,7 @@ mod escape;
 mod files;
 mod home;
 mod key_file;
+pub mod pins;
 mod server;
 pub mod trust;
 mod vault;

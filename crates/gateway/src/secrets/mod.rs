@@ -16,6 +16,7 @@ use stockade_policy::{DECOY, Policy};
 use stockade_store::{Home, SecretValue, Vault, VaultError};
 
 use crate::limits;
+use crate::login::{Login, LoginError, SERVICES};
 use crate::rejection::{Rejection, rule};
 use crate::sync::lock;
 
@@ -29,6 +30,10 @@ pub enum SecretsError {
         "the secret {0} has no value. Store one with `stockade secret set {0}`, or set the variable {0}"
     )]
     Missing(String),
+    #[error("the login {0} is not in the vault. Store it with `stockade secret login {1}`")]
+    NoLogin(String, &'static str),
+    #[error("the secret {0} cannot be used: {1}")]
+    Login(String, LoginError),
     #[error(transparent)]
     Vault(#[from] VaultError),
 }
@@ -53,10 +58,15 @@ impl Secrets {
         }
         for name in names {
             let stored = vault.get(name)?;
-            let in_vault = stored.is_some();
-            let value = stored.or_else(|| trimmed(SecretValue::new(host_variable(name)?)));
-            let value = value.ok_or_else(|| SecretsError::Missing(name.to_owned()))?;
-            state.slots.insert(name.to_owned(), Slot { value: Some(value), in_vault });
+            let slot = match stored {
+                Some(value) => Slot::stored(value)
+                    .map_err(|error| SecretsError::Login(name.to_owned(), error))?,
+                None => {
+                    let value = host_variable(name).map(SecretValue::new).and_then(trimmed);
+                    Slot { value: Some(value.ok_or_else(|| missing(name))?), ..Slot::default() }
+                }
+            };
+            state.slots.insert(name.to_owned(), slot);
         }
         let variables = policy
             .secrets
@@ -119,7 +129,7 @@ impl Secrets {
 
     pub(crate) fn known(&self) -> Arc<Known> {
         let state = &mut *lock(&self.0.state);
-        let current = state.slots.values().filter_map(|slot| slot.value.as_ref());
+        let current = state.slots.values().flat_map(Slot::values);
         let tokens = state.tokens.iter().map(|token| &token.value);
         let all = current.chain(tokens).chain(&state.retired).chain(&state.derived);
         state.known.get_or_insert_with(|| Arc::new(Known::new(all))).clone()
@@ -136,6 +146,15 @@ impl Secrets {
         self.0.vault.is_some()
     }
 
+    pub(crate) fn vault(&self) -> Option<&Vault> {
+        self.0.vault.as_ref()
+    }
+
+    /// As of the last look at the vault. `None` if the secret is no login.
+    pub(crate) fn login(&self, name: &str) -> Option<Login> {
+        lock(&self.0.state).slots.get(name)?.login.clone()
+    }
+
     /// Catches up with rotations and removals.
     pub(crate) fn sync(&self) -> Result<(), VaultError> {
         let Some(vault) = &self.0.vault else { return Ok(()) };
@@ -145,12 +164,15 @@ impl Secrets {
             return Ok(());
         }
         for (name, slot) in state.slots.iter_mut().filter(|(_, slot)| slot.in_vault) {
-            let latest = vault.get(name)?;
-            if latest.as_ref().map(SecretValue::expose)
-                != slot.value.as_ref().map(SecretValue::expose)
-            {
-                if let Some(old) = std::mem::replace(&mut slot.value, latest) {
-                    push_bounded(&mut state.retired, old, limits::RETIRED_VALUES);
+            // A login that cannot be read is as good as removed.
+            let latest = vault.get(name)?.and_then(|value| Slot::stored(value).ok());
+            let old = std::mem::replace(
+                slot,
+                latest.unwrap_or(Slot { in_vault: true, ..Slot::default() }),
+            );
+            if !old.values().map(SecretValue::expose).eq(slot.values().map(SecretValue::expose)) {
+                for value in old.values() {
+                    push_bounded(&mut state.retired, value.clone(), limits::RETIRED_VALUES);
                 }
                 state.known = None;
             }
@@ -274,16 +296,38 @@ struct State {
     known: Option<Arc<Known>>,
 }
 
+#[derive(Default)]
 struct Slot {
     /// `None` once removed from the vault. The host's variable never takes its place.
     value: Option<SecretValue>,
     in_vault: bool,
+    /// With one, `value` is its access token.
+    login: Option<Login>,
+}
+
+impl Slot {
+    fn stored(value: SecretValue) -> Result<Self, LoginError> {
+        let login = Login::from_entry(&value)?;
+        let value = login.as_ref().map_or(value, |login| login.access_token.clone());
+        Ok(Self { value: Some(value), in_vault: true, login })
+    }
+
+    fn values(&self) -> impl Iterator<Item = &SecretValue> {
+        self.value.iter().chain(self.login.iter().map(|login| &login.refresh_token))
+    }
 }
 
 struct Token {
     id: u64,
     owner: String,
     value: SecretValue,
+}
+
+fn missing(name: &str) -> SecretsError {
+    match SERVICES.iter().find(|service| service.entry == name) {
+        Some(service) => SecretsError::NoLogin(name.to_owned(), service.name),
+        None => SecretsError::Missing(name.to_owned()),
+    }
 }
 
 /// A variable that was read from a file often ends in a line break.

@@ -10,6 +10,7 @@ use stockade_store::SecretValue;
 use super::attach::{Edit, Signature, unusable};
 use super::exchange::unheld;
 use super::{Exchange, Stage};
+use crate::login::Renewer;
 use crate::rejection::Rejection;
 use crate::secrets::decoy::{BASIC_PREFIX, Credential, Decoy, Template};
 use crate::secrets::places;
@@ -27,6 +28,7 @@ impl Stage<Request<Body>> for ChooseCredentials {
         let policy = exchange.policy.clone();
         let permits = policy.credentials_for(&exchange.permit, exchange.connection.is_tls);
         for binding in permits.iter().map(AttachPermit::binding) {
+            Renewer::ensure_fresh(exchange.core(), &binding.name).await?;
             replace_decoys(exchange, binding, request.headers())?;
             match &binding.inject {
                 Injection::Replace => {}
@@ -37,9 +39,22 @@ impl Stage<Request<Body>> for ChooseCredentials {
                 _ => inject_header(exchange, binding, request.headers())?,
             }
             add_companions(exchange, binding)?;
+            name_account(exchange, binding)?;
         }
         Ok(())
     }
+}
+
+/// A login's token is good for one account, which the guest does not know.
+fn name_account(exchange: &mut Exchange, binding: &SecretBinding) -> Result<(), Rejection> {
+    let login = exchange.core().secrets.login(&binding.name);
+    let login = login.filter(|_| exchange.secrets.contains(&binding.name));
+    if let Some((header, account)) = login.and_then(|at| at.service.account_header.zip(at.account))
+    {
+        let value = account.parse().map_err(|error| unusable(&binding.name, error))?;
+        exchange.edits.push(Edit::Header(HeaderName::from_static(header), value));
+    }
+    Ok(())
 }
 
 fn add_companions(exchange: &mut Exchange, binding: &SecretBinding) -> Result<(), Rejection> {

@@ -4,6 +4,7 @@
 //! an [`Edit`] of the piece's text, [`Piece::lift`] it, and [`apply`](crate::body::apply) it.
 
 mod api;
+mod mcp;
 mod pieces;
 mod provider_tools;
 mod reply;

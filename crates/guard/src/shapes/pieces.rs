@@ -152,7 +152,7 @@ fn thought_role(block: Value, kind: &str) -> Role {
     if is_signed { Role::Signed } else { Role::Reasoning }
 }
 
-fn is_inline_media(value: Value) -> bool {
+pub(super) fn is_inline_media(value: Value) -> bool {
     let raw = value.raw();
     let in_url = raw.strip_prefix("data:").and_then(|url| Some(url.split_once(";base64,")?.1));
     // A backslash is there when slashes or line breaks are escaped.

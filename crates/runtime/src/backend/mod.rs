@@ -231,7 +231,9 @@ impl Blueprint<'_> {
         let Some(name) = &self.policy.sandbox.home else { return Ok(None) };
         let folder = self.home.state_dir().join("homes").join(name);
         let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-        let folder = created.and_then(|()| folder.canonicalize());
+        let files = &self.policy.sandbox.home_files;
+        let seeded = created.and_then(|()| crate::home_files::seed(&folder, files));
+        let folder = seeded.and_then(|()| folder.canonicalize());
         folder.map(Some).map_err(RuntimeError::io("make the named home"))
     }
 }

@@ -17,6 +17,7 @@ use rustix::termios::isatty;
 use crate::agent::{Ending, Process, ProcessRequest, Stream, Streams};
 use crate::worker::Worker;
 pub use busy::Delay;
+pub use pipes::write_all;
 pub use signals::Alarm;
 use signals::Signals;
 use terminal::TerminalRelay;

@@ -116,7 +116,7 @@ fn offer(
 }
 
 /// Works on a stream that another process has made non-blocking, too.
-pub(crate) fn write_all(sink: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
+pub fn write_all(sink: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match write(sink, bytes) {
             Ok(written) => bytes = &bytes[written..],

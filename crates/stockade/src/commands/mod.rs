@@ -8,6 +8,7 @@ pub mod engage;
 pub mod image;
 pub mod key;
 pub mod manual;
+pub mod mcp;
 pub mod policy;
 pub mod ps;
 pub mod run;

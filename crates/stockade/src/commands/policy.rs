@@ -1,5 +1,6 @@
 //! `stockade policy`: write, check, question and approve policy files.
 
+mod agent;
 mod grants;
 mod recording;
 mod redaction;
@@ -36,6 +37,13 @@ enum Action {
     Init {
         #[arg(default_value = DEFAULT_FILE)]
         file: PathBuf,
+        /// Write a working policy for claude-code, codex, opencode, mini-swe-agent, hermes or openclaw.
+        #[arg(long, value_name = "NAME")]
+        agent: Option<String>,
+        /// Its models' source: a key for anthropic, openai or openrouter, or a login to claude or
+        /// chatgpt [default: the first whose credential you have].
+        #[arg(long, value_name = "NAME", requires = "agent")]
+        provider: Option<String>,
     },
     /// Validate a policy and list what it grants.
     Check {
@@ -88,7 +96,10 @@ pub fn run(args: Args) -> Outcome {
             .map_err(|cause| Failure::check(format!("cannot find the current folder: {cause}")))
     };
     match args.action {
-        Action::Init { file } => init(&home()?, &here()?.join(file)),
+        Action::Init { file, agent: Some(name), provider } => {
+            agent::init(&home()?, &here()?.join(file), &name, provider.as_deref())
+        }
+        Action::Init { file, .. } => init(&home()?, &here()?.join(file)),
         Action::Check { file, json } => check(&home()?, &file, &here()?, json),
         Action::Explain(question) => explain(&home()?, question, &here()?),
         Action::Trust { file, revoke: true, .. } => revoke(&home()?, &file),
@@ -152,7 +163,11 @@ fn approve(home: &Home, path: &Path, cwd: &Path, yes: bool) -> Outcome {
     let (file, policy) = read(home, path, &Flags::default(), cwd)?;
     print(&grants::describe(&policy))?;
     warn(&policy);
-    if !yes && io::stdin().is_terminal() && io::stderr().is_terminal() && !confirm()? {
+    if !yes
+        && io::stdin().is_terminal()
+        && io::stderr().is_terminal()
+        && !confirm("Grant this to agents run here?")?
+    {
         return Err(Failure::check("nothing was approved"));
     }
     file.approve(home).map_err(failure)?;
@@ -182,8 +197,8 @@ fn read(
     Ok((file, policy))
 }
 
-fn confirm() -> Result<bool, Failure> {
-    eprint!("Grant this to agents run here? [y/N] ");
+pub(super) fn confirm(question: &str) -> Result<bool, Failure> {
+    eprint!("{question} [y/N] ");
     let mut answer = String::new();
     io::stdin().read_line(&mut answer).map_err(Failure::check)?;
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))

@@ -1,7 +1,7 @@
 //! `stockade run`
 
-mod options;
-mod summary;
+pub(super) mod options;
+pub(super) mod summary;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;

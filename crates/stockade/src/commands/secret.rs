@@ -1,6 +1,7 @@
 //! `stockade secret`: manage the vault.
 
 mod input;
+mod login;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -26,6 +27,8 @@ pub struct Args {
 enum Action {
     /// Add a secret; the value comes from a prompt or standard input
     Set(Target),
+    /// Log in to a Claude or ChatGPT subscription, and keep its tokens here
+    Login(login::Args),
     /// List the names in the vault, never the values
     List {
         /// Print a JSON array
@@ -52,7 +55,8 @@ struct Target {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let vault = Vault::open(&Home::discover().map_err(Failure::check)?);
+    let home = Home::discover().map_err(Failure::check)?;
+    let vault = Vault::open(&home);
     match args.action {
         Action::Set(target) => {
             let name = target.name()?;
@@ -60,6 +64,7 @@ pub fn run(args: Args) -> Outcome {
             vault.set(&name, &input::read_value(&name)?).map_err(failure)?;
             eprintln!("Stored {name}. Use it with: stockade run --secret {name}@HOST -- CMD");
         }
+        Action::Login(args) => login::run(&home, &vault, args)?,
         Action::Rotate(target) => {
             let name = target.name()?;
             vault.check_present(&name).map_err(failure)?;

@@ -67,6 +67,7 @@ words!(
         Secret = "secret",
         Redaction = "redaction",
         Injection = "injection",
+        Mcp = "mcp",
         Guardian = "guardian",
         Pause = "pause",
         Debrief = "debrief",

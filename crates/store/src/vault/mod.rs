@@ -145,6 +145,12 @@ impl Vault {
         self.change(name, Change::Remove)
     }
 
+    /// Keeps others who ask for a turn waiting until the result is dropped. It is for a change that
+    /// depends on an entry's present value.
+    pub fn take_turn(&self) -> Result<impl Sized + use<>, StorageError> {
+        files::lock_for_setup(&self.home.state_dir().join("vault-turns").join("lock"))
+    }
+
     /// Encrypts something that is kept outside the vault. `label` must be given again to open it.
     pub fn seal(&self, label: &str, value: &SecretValue) -> Result<Vec<u8>, VaultError> {
         let cipher = self.cipher_for(None)?;

@@ -85,6 +85,25 @@ impl Examiner {
         }))
     }
 
+    /// For text that reaches a model by some way other than HTTP.
+    pub fn for_model(
+        core: Arc<Core>,
+        policy: Arc<Policy>,
+        destination: Destination,
+        request: Event,
+    ) -> Self {
+        let path = CanonicalPath::parse("/").expect("it is a valid path");
+        Self(Arc::new(Scene {
+            core,
+            policy,
+            destination,
+            path,
+            is_model: true,
+            is_other_request: false,
+            request,
+        }))
+    }
+
     /// Every layer that looks at one text alone.
     pub async fn examine(
         &self,

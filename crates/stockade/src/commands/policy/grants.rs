@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use stockade_policy::{OtherCredentials, Policy, Rule, SandboxSettings, SecretBinding};
+use stockade_policy::{McpPolicy, OtherCredentials, Policy, Rule, SandboxSettings, SecretBinding};
 use stockade_store::escape;
 
 pub type Row = (&'static str, String);
@@ -20,6 +20,7 @@ pub fn describe(policy: &Policy) -> String {
     rows.extend(super::redaction::settings(policy));
     rows.extend(super::screening::settings(&policy.screening));
     rows.extend(super::scope::settings(policy));
+    rows.extend(policy.mcp.iter().flat_map(mcp));
     rows.extend(sandbox(&policy.sandbox));
     rows.extend(super::recording::settings(&policy.audit));
     table(&rows)
@@ -62,6 +63,14 @@ fn secret(binding: &SecretBinding) -> String {
     text + ")"
 }
 
+fn mcp(McpPolicy { server, allow_tools, deny_tools, on_change }: &McpPolicy) -> Vec<Row> {
+    let mut rows = Vec::from_iter(server.iter().map(|name| ("mcp server", name.clone())));
+    rows.extend(allow_tools.iter().map(|name| ("allow tool", name.clone())));
+    rows.extend(deny_tools.iter().map(|name| ("deny tool", name.clone())));
+    rows.push(("changed tool", format!("{on_change:?}").to_lowercase()));
+    rows
+}
+
 fn sandbox(settings: &SandboxSettings) -> Vec<Row> {
     // Taken apart in full, so that a new setting cannot be left out of the review unnoticed.
     let SandboxSettings {
@@ -72,6 +81,7 @@ fn sandbox(settings: &SandboxSettings) -> Vec<Row> {
         workspace,
         workspace_mode,
         home,
+        home_files,
         name,
         mounts,
         volumes,
@@ -127,6 +137,12 @@ fn sandbox(settings: &SandboxSettings) -> Vec<Row> {
     );
     add("publish", &mut publish.iter().map(|p| format!("{} on localhost:{}", p.port, p.host_port)));
     add("home", &mut home.iter().map(|home| format!("{home}, kept between runs")));
+    add(
+        "home file",
+        &mut home_files
+            .iter()
+            .map(|file| format!("~/{}, unless it exists: {}", file.path, file.text.trim())),
+    );
     add("name", &mut name.iter().cloned());
     add("isolation", &mut [word(isolation)].into_iter());
     add("emulate", &mut emulate.then(|| "without KVM, so NO security boundary".into()).into_iter());

@@ -1,0 +1,104 @@
+//! `stockade mcp pins`, `accept` and `forget`.
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use serde_json::json;
+use stockade_runtime::mcp::describe_change;
+use stockade_store::pins::PinFile;
+use stockade_store::{Home, escape, escape_json};
+
+use crate::commands::policy::confirm;
+use crate::failure::{Failure, Outcome};
+use crate::output;
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// List the servers whose descriptions are pinned, or show what one of them has changed.
+    Pins {
+        server: Option<String>,
+        /// Print JSON.
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show what a server has changed, and pin that in place of the old.
+    Accept {
+        server: String,
+        /// Do not ask, even on a terminal.
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Drop a server's pins, so that its next use is its first.
+    Forget { server: String },
+}
+
+pub fn run(action: Action) -> Outcome {
+    let files = PinFile::all(&Home::discover().map_err(Failure::check)?).map_err(Failure::check)?;
+    let find = |server: &str| {
+        files.iter().find(|file| file.server() == server).ok_or_else(|| {
+            Failure::input(format!(
+                "no server is pinned as {}; `stockade mcp pins` lists them",
+                escape(server)
+            ))
+        })
+    };
+    match action {
+        Action::Pins { server: None, json } => list(&files, json)?,
+        Action::Pins { server: Some(server), json: true } => {
+            list(std::slice::from_ref(find(&server)?), true)?
+        }
+        Action::Pins { server: Some(server), .. } => _ = show_changes(find(&server)?)?,
+        Action::Accept { server, yes } => accept(find(&server)?, yes)?,
+        Action::Forget { server } => {
+            find(&server)?.forget().map_err(Failure::check)?;
+            eprintln!("Forgot {server}.");
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn list(files: &[PinFile], json: bool) -> Result<(), Failure> {
+    let read = files.iter().map(|file| Ok((file.server(), file.read().map_err(Failure::check)?)));
+    let servers = read.collect::<Result<Vec<_>, Failure>>()?;
+    if json {
+        let servers = servers.iter().map(|(server, pins)| {
+            json!({ "server": server, "command": pins.command, "pinned": pins.pinned, "changed": pins.changed })
+        });
+        return output::line(escape_json(&json!(Vec::from_iter(servers)).to_string()));
+    }
+    if servers.is_empty() {
+        eprintln!("No server has been used yet. Run one with `stockade mcp -- CMD`.");
+        return Ok(());
+    }
+    let heading = ["SERVER", "PINNED", "CHANGED", "COMMAND"].map(String::from);
+    let rows = servers.iter().map(|(server, pins)| {
+        let (pinned, changed) = (pins.pinned.len().to_string(), pins.changed.len().to_string());
+        [escape(server), pinned, changed, escape(&pins.command.join(" "))]
+    });
+    output::line(output::table([heading].into_iter().chain(rows)))
+}
+
+fn show_changes(file: &PinFile) -> Result<stockade_store::pins::Pins, Failure> {
+    let pins = file.read().map_err(Failure::check)?;
+    if pins.changed.is_empty() {
+        eprintln!("Nothing has changed in {}.", file.server());
+    }
+    for (item, seen) in &pins.changed {
+        output::line(describe_change(item, pins.pinned.get(item), seen))?;
+    }
+    Ok(pins)
+}
+
+fn accept(file: &PinFile, yes: bool) -> Result<(), Failure> {
+    let changed = show_changes(file)?.changed;
+    if changed.is_empty() {
+        return Ok(());
+    }
+    let asks = !yes && io::stdin().is_terminal() && io::stderr().is_terminal();
+    if asks && !confirm("Accept these changes?")? {
+        return Err(Failure::check("nothing was accepted"));
+    }
+    file.accept(&changed).map_err(Failure::check)?;
+    eprintln!("Accepted. A client sees a withheld tool when it next lists them.");
+    Ok(())
+}
