@@ -150,7 +150,7 @@ def test_a_pyenv_style_shim_finds_its_versions(stockade):
         ("--workspace=missing", "missing"),
         ("--tool=no-such-program", "no-such-program"),
         ("--env=NOT_SET", "NOT_SET"),
-        ("--workspace-mode=review", "--workspace-mode direct"),
+        ("--apply", "--workspace-mode review"),
         ("--no-such-flag", "--no-such-flag"),
     ],
 )

@@ -3,6 +3,7 @@
 Tests launch sandboxes only through this class, so that they can run on any back end.
 """
 
+import itertools
 import json
 import os
 import secrets
@@ -35,6 +36,8 @@ class Stockade:
         self._machine = machine
         # Given to each `run` before the test's own flags. A back end is chosen here.
         self.launch_flags: list[str] = []
+        # Also given to each `run`. Most tests look for the agent's writes in the workspace itself.
+        self._mode_flags = ["--workspace-mode=direct"]
         self._children: list[Background | Terminal] = []
         self._base_mount: Path | None = None
 
@@ -84,7 +87,14 @@ class Stockade:
         return self.host_terminal(*self.run_command(*words), **options)
 
     def run_command(self, *words: Word) -> list[str]:
-        return [str(word) for word in (self.binary, "run", *self.launch_flags, *words)]
+        flags = itertools.takewhile("--".__ne__, map(str, words))
+        has_mode = any(flag.startswith("--workspace-mode") for flag in flags)
+        mode = [] if has_mode else self._mode_flags
+        return [str(word) for word in (self.binary, "run", *self.launch_flags, *mode, *words)]
+
+    def use_review(self) -> None:
+        """Leaves the workspace mode to Stockade, whose default is review, and to the policy."""
+        self._mode_flags = []
 
     # Outside the sandbox, as the same account.
 

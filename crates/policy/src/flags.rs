@@ -27,6 +27,9 @@ pub struct Flags {
     pub image: Option<String>,
     pub user: Option<String>,
     pub workspace_mode: Option<String>,
+    pub apply: bool,
+    pub continues: bool,
+    pub review_layer: Option<String>,
     pub home: Option<String>,
     pub name: Option<String>,
     pub timeout: Option<String>,
@@ -42,7 +45,7 @@ pub struct Flags {
 impl Draft {
     /// A flag replaces a single value and adds to a list. Relative paths start at `cwd`.
     pub fn apply_flags(&mut self, flags: &Flags, cwd: &Path) -> Result<(), PolicyError> {
-        let by_key: [(&str, &str, &[String]); 17] = [
+        let by_key: [(&str, &str, &[String]); _] = [
             ("--allow", "allow", &flags.allow),
             ("--publish", "publish", &flags.publish),
             ("--host-port", "host_ports", &flags.host_ports),
@@ -53,6 +56,7 @@ impl Draft {
             ("--image", "image", flags.image.as_slice()),
             ("--user", "user", flags.user.as_slice()),
             ("--workspace-mode", "workspace_mode", flags.workspace_mode.as_slice()),
+            ("--review-layer", "review_layer", flags.review_layer.as_slice()),
             ("--home", "home", flags.home.as_slice()),
             ("--name", "name", flags.name.as_slice()),
             ("--timeout", "timeout", flags.timeout.as_slice()),
@@ -67,6 +71,8 @@ impl Draft {
         self.sandbox.emulate |= flags.emulate;
         self.audit.reads |= flags.trace_reads;
         self.audit.capture |= flags.capture;
+        self.sandbox.apply |= flags.apply;
+        self.sandbox.continues |= flags.continues;
         // Not by key, since a folder's name need not be UTF-8.
         match &flags.workspace {
             Some(path) if path.as_os_str().is_empty() => {

@@ -9,7 +9,9 @@ use crate::reader::Scalar::{Choice, Flag, Quantity, Text, Verbatim};
 use crate::reader::Shape::{List, Map, One, Table, Tables};
 use crate::reader::{Key, Setting};
 use crate::redact_keys::{REDACT, TRANSFORM, begin_transform};
-use crate::sandbox::{self, EnvSetting, GuestUser, Isolation, Mount, Publish, WorkspaceMode};
+use crate::sandbox::{
+    self, EnvSetting, GuestUser, Isolation, Mount, Publish, ReviewLayer, WorkspaceMode,
+};
 use crate::screening::ScannerKind;
 use crate::screening_keys::{CODE_SECURITY, INJECTION, INVISIBLE_TEXT, TOXICITY};
 use crate::secret::OtherCredentials;
@@ -145,7 +147,7 @@ pub(crate) const SANDBOX: &[Key] = &[
     },
     Key {
         name: "workspace_mode",
-        about: "What becomes of writes to the workspace.",
+        about: "What becomes of writes to the workspace. The default is `review`.",
         shape: One(Choice(&["review", "direct", "readonly", "none"]), |draft, value| {
             let mode = match value.text {
                 "review" => WorkspaceMode::Review,
@@ -154,6 +156,31 @@ pub(crate) const SANDBOX: &[Key] = &[
                 _ => WorkspaceMode::Readonly,
             };
             set(&mut draft.sandbox.workspace_mode, mode)
+        }),
+    },
+    Key {
+        name: "apply",
+        about: "Whether a review's changes are applied when the command succeeds.",
+        shape: One(Flag, |draft, value| {
+            draft.sandbox.apply = value.text == "true";
+            Ok(())
+        }),
+    },
+    Key {
+        name: "continue",
+        about: "Whether the run starts on top of the workspace's pending changes.",
+        shape: One(Flag, |draft, value| {
+            draft.sandbox.continues = value.text == "true";
+            Ok(())
+        }),
+    },
+    Key {
+        name: "review_layer",
+        about: "What takes the writes in review mode. `auto` is an overlay where one works.",
+        shape: One(Choice(&["auto", "copy"]), |draft, value| {
+            draft.sandbox.review_layer =
+                if value.text == "copy" { ReviewLayer::Copy } else { ReviewLayer::Auto };
+            Ok(())
         }),
     },
     Key {

@@ -70,7 +70,8 @@ pub use redact::{
 };
 pub use refusal::Refusal;
 pub use sandbox::{
-    EnvSetting, GuestUser, Isolation, Mount, Publish, SandboxSettings, WorkspaceMode, label,
+    EnvSetting, GuestUser, Isolation, Mount, Publish, ReviewLayer, SandboxSettings, WorkspaceMode,
+    label, without_dots,
 };
 pub use schema::json_schema;
 pub use scope::{Access, Admission, Hours, Login, Quota, Rate, Scope, ScopeRequest, Tier, UrlRule};

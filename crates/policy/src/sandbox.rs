@@ -21,6 +21,12 @@ pub struct SandboxSettings {
     #[serde(serialize_with = "serialize_optional_path")]
     pub workspace: Option<PathBuf>,
     pub workspace_mode: Option<WorkspaceMode>,
+    /// Whether a review's changes are applied when the command succeeds.
+    pub apply: bool,
+    /// Whether the run starts on top of the workspace's pending changes.
+    #[serde(rename = "continue")]
+    pub continues: bool,
+    pub review_layer: ReviewLayer,
     /// Safe as a file name.
     pub home: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -74,6 +80,16 @@ pub enum WorkspaceMode {
     None,
 }
 
+/// What a namespace sandbox writes to in review mode.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ReviewLayer {
+    /// An overlay where one works.
+    #[default]
+    Auto,
+    Copy,
+}
+
 /// A host path that is visible inside.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Mount {
@@ -102,6 +118,14 @@ pub struct Publish {
 }
 
 impl SandboxSettings {
+    /// For a launch that chooses its own workspace mode.
+    pub fn set_workspace_mode(&mut self, mode: WorkspaceMode) {
+        (self.workspace_mode, self.apply, self.continues) = (Some(mode), false, false);
+        if mode != WorkspaceMode::Review {
+            self.review_layer = ReviewLayer::Auto;
+        }
+    }
+
     /// Each forwarded port needs a listening socket of its own.
     pub(crate) fn check_ports(&self) -> Result<(), String> {
         if self.publish.len() + self.host_ports.len() > MAX_FORWARDED_PORTS {
@@ -205,7 +229,7 @@ pub(crate) fn is_variable_name(text: &str) -> bool {
 }
 
 /// Resolves `..` by the text alone, which is right for a path that does not exist yet.
-pub(crate) fn without_dots(path: &Path) -> PathBuf {
+pub fn without_dots(path: &Path) -> PathBuf {
     let mut clean = PathBuf::new();
     for component in path.components() {
         match component {

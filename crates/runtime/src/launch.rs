@@ -23,6 +23,7 @@ use crate::environment::{self, Environment};
 use crate::known::{KnownIndex, Sources};
 use crate::policy_files::LoadedPolicy;
 use crate::publish::{self, PublishedPort};
+use crate::review::Live;
 use crate::run::Closer;
 use crate::shared::Tasks;
 use crate::snapshots::{Origin, Resumed};
@@ -144,8 +145,13 @@ impl Launch<'_> {
             is_vm: backend_name == "vm",
         };
         let activity = Activity::new(subject, audit, known.command_mask(), &checked.secrets);
-        let built = self.build_sandbox(&checked, starting, &authority, audit, &activity)?;
+        let review =
+            Live::begin(self.home, &self.policy.policy.sandbox, &checked.workspace, audit)?;
+        let built =
+            self.build_sandbox(&checked, starting, &authority, audit, &activity, review.as_ref())?;
         let Built { backend, wall, variables, mut warnings } = built;
+        review.iter().flat_map(Live::written_place).for_each(|place| known.follow(place));
+        warnings.extend(review.iter().flat_map(Live::take_warnings));
         let RaisedWall { wall, refusals, packets, listeners } = wall;
         let limit = self.policy.policy.audit.capture_limit;
         let capture = packets
@@ -225,7 +231,18 @@ impl Launch<'_> {
         drop(context);
         known.wait_for_head_start();
         warnings.extend(known.take_warnings());
-        Ok(Run { closer, supervisor, known, activity, capture, refusals, control, tasks, warnings })
+        Ok(Run {
+            closer,
+            supervisor,
+            known,
+            activity,
+            capture,
+            refusals,
+            control,
+            tasks,
+            warnings,
+            review,
+        })
     }
 
     fn build_sandbox(
@@ -235,6 +252,7 @@ impl Launch<'_> {
         authority: &Authority,
         audit: &Chain,
         activity: &Arc<Activity>,
+        review: Option<&Live>,
     ) -> Result<Built, RuntimeError> {
         let LoadedPolicy { policy, file, extra_roots_pem, .. } = &self.policy;
         let bundle = TrustBundle::new(authority.certificate_der(), extra_roots_pem)
@@ -251,6 +269,7 @@ impl Launch<'_> {
             name: audit.name(),
             user_home: &checked.user_home,
             workspace: &checked.workspace,
+            review,
             program: self.command.first().map(OsString::as_os_str),
             trust: environment::trust_files(bundle),
             saved: checked.resumed.as_ref().map(|from| &*from.machine),

@@ -23,6 +23,7 @@ pub mod policy_files;
 mod policy_source;
 mod publish;
 mod redaction;
+pub mod review;
 mod run;
 mod screening;
 pub mod shared;

@@ -297,7 +297,7 @@ const STARTER: &str = r#"# What `stockade run` grants an agent in this folder. A
 version = 1
 
 [sandbox]
-# workspace_mode = "readonly"
+# workspace_mode = "direct"         # write to the workspace at once, with no review
 # mounts = ["~/datasets:/data"]     # read-only, unless it ends in :rw
 # env = ["CI=1", "EDITOR"]          # set a variable, or copy the host's
 # publish = [3000]                  # open the agent's dev server to your browser

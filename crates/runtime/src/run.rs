@@ -16,6 +16,7 @@ use crate::backend::Closing;
 use crate::capture::Capture;
 use crate::control::ControlSocket;
 use crate::known::KnownIndex;
+use crate::review::{Closed, Live};
 use crate::shared::Tasks;
 use crate::supervisor::Supervisor;
 use crate::{RuntimeError, SandboxHandle};
@@ -31,6 +32,7 @@ pub struct Run {
     pub(crate) control: ControlSocket,
     pub(crate) tasks: Tasks,
     pub(crate) warnings: Vec<String>,
+    pub(crate) review: Option<Live>,
 }
 
 /// Ends the sandbox and its tasks when dropped, since handles and the tokio runtime may live on.
@@ -56,7 +58,7 @@ pub enum Outcome {
     Killed,
     /// The kernel killed the sandbox's PID 1 for passing the memory limit.
     OutOfMemory,
-    /// The command ended, but not all of a VM's changes reached the host.
+    /// The command ended, but not all of its changes reached the host.
     ChangesLost,
     /// The sandbox ended for a reason that is not known.
     Lost,
@@ -71,6 +73,8 @@ pub struct Summary {
     /// What else happened, and what else went wrong, a line each.
     pub notes: Vec<String>,
     pub problems: Vec<String>,
+    /// In review mode, if anything has changed.
+    pub review: Option<Closed>,
     /// An error if the log could not be sealed.
     pub tally: Result<Tally, RuntimeError>,
 }
@@ -122,10 +126,21 @@ impl Run {
 
     /// Ends whatever still runs inside, and seals the log.
     pub fn finish(self, ending: &Ending) -> Summary {
-        let Self { closer, supervisor, known, activity, capture, refusals, control, tasks, .. } =
-            self;
+        let Self {
+            closer,
+            supervisor,
+            known,
+            activity,
+            capture,
+            refusals,
+            control,
+            tasks,
+            review,
+            ..
+        } = self;
         drop(control);
-        let Closing { memory_kills, lost_changes, mut notes, problems } = supervisor.backend.end();
+        let Closing { memory_kills, lost_changes, mut notes, mut problems } =
+            supervisor.backend.end();
         notes.extend(known.take_warnings().iter().map(|warning| format!("warning: {warning}")));
         let outcome = match supervisor.ended_by.get().copied().unwrap_or(Outcome::from(ending)) {
             Outcome::Lost if memory_kills > 0 => Outcome::OutOfMemory,
@@ -150,6 +165,15 @@ impl Run {
         drop(closer);
         // A lookup that hangs in the C library must not hold up the exit.
         tasks.shutdown_background();
+        drop(known);
+        let review = review.map_or(Ok(None), |live| live.close(outcome == Outcome::Exited(0)));
+        let (outcome, review) = match review {
+            Ok(review) => (outcome, review),
+            Err(error) => {
+                problems.push(error.to_string().replace('\n', ". "));
+                (Outcome::ChangesLost, None)
+            }
+        };
         Summary {
             name: supervisor.audit.name().into(),
             backend: supervisor.backend_name,
@@ -158,6 +182,7 @@ impl Run {
             memory_kills,
             notes,
             problems,
+            review,
             tally,
         }
     }

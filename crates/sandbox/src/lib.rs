@@ -19,7 +19,9 @@ pub mod trace;
 pub mod transfer;
 pub mod vm;
 pub mod wall;
+mod work_folder;
 mod worker;
 
 pub use error::SandboxError;
 pub use generated::{GeneratedFile, OWN_FOLDER};
+pub use work_folder::{LockedFolder, WorkFolder};

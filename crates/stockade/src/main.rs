@@ -31,6 +31,12 @@ enum Command {
     Demo(demo::Args),
     /// Run a command contained.
     Run(Box<run::Args>),
+    /// Show the changes that a run left pending.
+    Diff(review::DiffArgs),
+    /// Make pending changes in the real folder.
+    Apply(review::ApplyArgs),
+    /// Drop pending changes.
+    Discard(review::DiscardArgs),
     /// Run a team of agents under one scope.
     Engage(engage::Args),
     /// Show what an engagement has covered and found.
@@ -96,6 +102,9 @@ fn dispatch(command: Command) -> Outcome {
     match command {
         Command::Demo(args) => demo::run(args),
         Command::Run(args) => run::run(*args),
+        Command::Diff(args) => review::diff(args),
+        Command::Apply(args) => review::apply(args),
+        Command::Discard(args) => review::discard(args),
         Command::Engage(args) => engage::run(args),
         Command::Worldview(args) => worldview::run(args),
         Command::Mcp(args) => mcp::run(*args),

@@ -5,9 +5,13 @@ use std::io::{self, ErrorKind, Write};
 
 use crate::failure::Failure;
 
-/// A reader that has gone, as with `| head`, is no failure.
 pub fn line(text: impl Display) -> Result<(), Failure> {
-    match writeln!(io::stdout(), "{text}") {
+    written(writeln!(io::stdout(), "{text}"))
+}
+
+/// A reader that has gone, as with `| head`, is no failure.
+pub fn written(outcome: io::Result<()>) -> Result<(), Failure> {
+    match outcome {
         Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
             Err(Failure::check(format!("could not write the output: {cause}")))
         }

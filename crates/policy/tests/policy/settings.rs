@@ -20,6 +20,9 @@ fn every_flag_has_a_key_that_means_the_same() {
         user = 'root'
         workspace = '/w'
         workspace_mode = 'readonly'
+        apply = true
+        continue = true
+        review_layer = 'copy'
         home = 'kept'
         name = 'one'
         mounts = ['/a:/b:rw']
@@ -50,6 +53,9 @@ fn every_flag_has_a_key_that_means_the_same() {
         image: Some("base".into()),
         user: Some("root".into()),
         workspace_mode: Some("read-only".into()),
+        apply: true,
+        continues: true,
+        review_layer: Some("copy".into()),
         home: Some("kept".into()),
         name: Some("one".into()),
         timeout: Some("600".into()),
@@ -69,6 +75,7 @@ fn every_flag_has_a_key_that_means_the_same() {
         "env": [{ "name": "A", "from": "policy" }, { "name": "B", "from": "host" }],
         "publish": [{ "host_port": 3000, "port": 3000 }, { "host_port": 8080, "port": 80 }],
         "host_ports": [5432], "timeout": 600.0, "memory": 2_u64 << 30, "cpus": 1.5, "processes": 100,
+        "apply": true, "continue": true, "review_layer": "copy",
         "emulate": true, "disk": 1 << 30,
     });
     assert_eq!(policy.canonical_json()["sandbox"], expected);

@@ -23,6 +23,7 @@ use stockade_sandbox::wall::{RaisedWall, WallPlan};
 use stockade_store::{Event, Home};
 
 use crate::RuntimeError;
+use crate::review::Live;
 
 /// Far more than a parallel build needs, and few enough that a fork bomb spares the host.
 const DEFAULT_PROCESSES: u32 = 4096;
@@ -116,6 +117,8 @@ pub(crate) struct Blueprint<'a> {
     pub user_home: &'a Path,
     /// Canonical.
     pub workspace: &'a Path,
+    /// Where writes to the workspace go, in review mode.
+    pub review: Option<&'a Live>,
     /// The first word of the main command.
     pub program: Option<&'a OsStr>,
     /// The files that make the guest trust the sandbox's CA.
@@ -140,12 +143,6 @@ pub(crate) fn begin(
     home: &Home,
     settings: &SandboxSettings,
 ) -> Result<Box<dyn Starting>, RuntimeError> {
-    if settings.workspace_mode == Some(WorkspaceMode::Review) {
-        return Err(RuntimeError::refused(
-            "this version has no `review` workspace mode",
-            "Use --workspace-mode direct or readonly.",
-        ));
-    }
     match settings.isolation {
         Isolation::Vm => vm::begin(home, settings),
         Isolation::Auto if vm::is_automatic(home, settings)? => vm::begin(home, settings),
@@ -161,6 +158,16 @@ fn refuse_tools(settings: &SandboxSettings) -> Result<(), RuntimeError> {
         "--tool takes a program from the host, which would not run in an image",
         "Add it with `stockade image build`, or leave out --image and --isolation vm.",
     ))
+}
+
+pub(crate) fn unread_warning<'a>(mut unread: impl Iterator<Item = &'a Path>) -> Option<String> {
+    const MAX_NAMED: usize = 3;
+    let named: Vec<_> = unread.by_ref().take(MAX_NAMED).collect();
+    let more = match unread.count() {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    (!named.is_empty()).then(|| format!("{named:?}{more} could not be read, and so not copied in"))
 }
 
 fn no_layer() -> RuntimeError {

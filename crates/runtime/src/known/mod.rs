@@ -22,6 +22,7 @@ use stockade_gateway::Secrets;
 use stockade_guard::known::extract::{Folder, secrets_in_variable};
 use stockade_guard::known::{IndexError, KnownSecrets, Source};
 use stockade_policy::Policy;
+pub(crate) use watches::{Change, WatchId, Watches};
 use worker::Worker;
 
 use crate::environment::Environment;

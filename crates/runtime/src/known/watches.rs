@@ -17,15 +17,15 @@ const BUFFER_BYTES: usize = 16 << 10;
 /// The kernel's lowest default.
 const USUAL_WATCH_LIMIT: usize = 8192;
 
-pub(super) type WatchId = i32;
+pub(crate) type WatchId = i32;
 
-pub(super) struct Watches {
+pub(crate) struct Watches {
     inotify: OwnedFd,
     /// Dropped after `inotify`: see [`close_in_background`].
     _last_reference: Option<[UnixDatagram; 2]>,
 }
 
-pub(super) enum Change {
+pub(crate) enum Change {
     /// The writer may not have finished.
     Writing(WatchId, OsString),
     File(WatchId, OsString),

@@ -36,8 +36,8 @@ pub(crate) fn create(
     let name = store.free_name(name, audit.name())?;
     let event = Event::new(Kind::Sandbox, Verdict::Allow, "snapshot.create");
     audit.record_blocking(event.detail("snapshot", &*name))?;
-    let work = store.begin()?;
-    let machine = work.folder.machine();
+    let (_held, work) = store.begin()?;
+    let machine = work.machine();
     fs::create_dir(&machine).map_err(RuntimeError::io("make a folder for the snapshot"))?;
     backend.save(&machine)?;
 
@@ -58,7 +58,7 @@ pub(crate) fn create(
         name,
     };
     let sealed = seal(supervisor, &snapshot.name)?;
-    fs::write(work.folder.sealed(), sealed)
+    fs::write(work.sealed(), sealed)
         .and_then(|()| store.publish(&work, &snapshot))
         .map_err(RuntimeError::io("store the snapshot"))?;
     image.map(|image| images::store(&origin.home).pin(image, &snapshot.holder())).transpose()?;

@@ -91,9 +91,11 @@ impl Restore<'_> {
             Keeps::Memory => Isolation::Vm,
             Keeps::Disk => Isolation::Namespace,
         };
+        // What was pending then has been taken over, and what is pending now is another run's.
+        settings.continues = false;
         if self.as_fork {
-            if has_workspace {
-                settings.workspace_mode = Some(WorkspaceMode::Readonly);
+            if has_workspace && settings.workspace_mode != Some(WorkspaceMode::Readonly) {
+                settings.set_workspace_mode(WorkspaceMode::Review);
             }
             settings
                 .mounts

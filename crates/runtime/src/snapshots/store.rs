@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use stockade_sandbox::WorkFolder;
 use stockade_store::Home;
 
 use super::{FORMAT_VERSION, Folder, Snapshot};
@@ -19,13 +20,6 @@ const WITHDRAWN_FOLDER: &str = ".withdrawn";
 pub struct Snapshots<'a> {
     pub(super) home: &'a Home,
     folder: PathBuf,
-}
-
-/// A folder that is being filled or emptied. Dropping it removes it.
-pub(super) struct Work {
-    pub folder: Folder,
-    /// It tells this from what a killed process left.
-    _lock: File,
 }
 
 impl<'a> Snapshots<'a> {
@@ -71,11 +65,11 @@ impl<'a> Snapshots<'a> {
     pub fn remove(&self, name: &str) -> Result<(), RuntimeError> {
         let folder = self.folder_of(name)?;
         let snapshot = self.get(name);
-        let trash = self.begin()?;
+        let (_held, trash) = self.begin()?;
         // It waits for any sandbox that is still starting from it.
         let renamed = File::open(&folder.0).and_then(|held| {
             held.lock()?;
-            fs::rename(&folder.0, trash.folder.machine())
+            fs::rename(&folder.0, trash.machine())
         });
         renamed.map_err(RuntimeError::io("remove the snapshot"))?;
         let images = images::store(self.home);
@@ -133,40 +127,22 @@ impl<'a> Snapshots<'a> {
     }
 
     /// Also clears away what killed processes left.
-    pub(super) fn begin(&self) -> Result<Work, RuntimeError> {
-        let adopt = |path: PathBuf| {
-            let lock = File::open(&path).ok().filter(|folder| folder.try_lock().is_ok())?;
-            Some(Work { folder: Folder(path), _lock: lock })
-        };
-        let begin = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-            let turn = File::open(&self.folder)?;
-            turn.lock()?;
-            let is_work =
-                |entry: &fs::DirEntry| entry.file_name().to_string_lossy().starts_with(WORK_PREFIX);
-            let entries = fs::read_dir(&self.folder)?.flatten().filter(is_work);
-            entries.map(|entry| adopt(entry.path())).for_each(drop);
-            let new = tempfile::Builder::new().prefix(WORK_PREFIX).tempdir_in(&self.folder)?;
-            adopt(new.keep()).ok_or(io::ErrorKind::WouldBlock.into())
-        };
-        begin().map_err(RuntimeError::io("make a folder for the snapshot"))
+    pub(super) fn begin(&self) -> Result<(WorkFolder, Folder), RuntimeError> {
+        drop(WorkFolder::abandoned(&self.folder, WORK_PREFIX));
+        let work = WorkFolder::create(&self.folder, WORK_PREFIX)
+            .map_err(RuntimeError::io("make a folder for the snapshot"))?;
+        let folder = Folder(work.path().into());
+        Ok((work, folder))
     }
 
-    pub(super) fn publish(&self, work: &Work, snapshot: &Snapshot) -> io::Result<()> {
-        fs::write(work.folder.record(), serde_json::to_vec_pretty(snapshot)?)?;
-        for path in files_in(&work.folder.0) {
+    pub(super) fn publish(&self, work: &Folder, snapshot: &Snapshot) -> io::Result<()> {
+        fs::write(work.record(), serde_json::to_vec_pretty(snapshot)?)?;
+        for path in files_in(&work.0) {
             File::open(path)?.sync_all()?;
         }
         // It fails if the name has been taken meanwhile, since that folder is not empty.
-        fs::rename(&work.folder.0, self.folder.join(&snapshot.name))?;
+        fs::rename(&work.0, self.folder.join(&snapshot.name))?;
         File::open(&self.folder)?.sync_all()
-    }
-}
-
-impl Drop for Work {
-    fn drop(&mut self) {
-        // It is gone already if it was published. Otherwise the next change tries again.
-        let _ = fs::remove_dir_all(&self.folder.0);
     }
 }
 

@@ -10,10 +10,10 @@ use super::archive::{self, Contents};
 use super::digest::{Digest, Hashing};
 use super::index::{self, FORMAT_VERSION};
 use super::layer::{self, BUFFER_BYTES, MAX_IMAGE_BYTES, Spool};
-use super::staging::Staging;
 use super::stored::{ARCHIVE_FILE, CACHE_FOLDER, RECORD_FILE, Record};
 use super::tree::{Kind, Source, Tree};
 use super::{Image, ImageConfig, ImageName, ImageStore};
+use crate::WorkFolder;
 use crate::error::{Result, Step};
 
 pub struct Draft<'a> {
@@ -21,13 +21,13 @@ pub struct Draft<'a> {
     tree: Tree,
     base: Option<File>,
     spool: Spool,
-    staging: Staging,
+    staging: WorkFolder,
 }
 
 impl<'a> Draft<'a> {
     pub(super) fn new(
         store: &'a ImageStore,
-        staging: Staging,
+        staging: WorkFolder,
         base: Option<Contents>,
     ) -> io::Result<Self> {
         let (tree, base) = base.map_or((Tree::new(), None), |base| (base.tree, Some(base.file)));

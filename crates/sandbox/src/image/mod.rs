@@ -14,7 +14,6 @@ mod index;
 mod layer;
 mod name;
 mod removal;
-mod staging;
 mod store;
 mod stored;
 #[cfg(test)]

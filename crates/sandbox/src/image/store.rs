@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use super::digest::Digest;
 use super::index::Index;
 use super::name::{as_id_prefix, shortest_form};
-use super::staging::Staging;
 use super::stored::{ARCHIVE_FILE, RECORD_FILE};
 use super::{Draft, Image, ImageConfig, ImageName};
+use crate::WorkFolder;
 use crate::error::{Result, SandboxError, Step};
 
 const IMAGES_FOLDER: &str = "sha256";
@@ -43,7 +43,7 @@ pub(super) struct Writer {
     pub index: Index,
     _lock: File,
     /// Declared after the lock, so that slow removals happen once it is released.
-    pub trash: Vec<Staging>,
+    pub trash: Vec<WorkFolder>,
 }
 
 impl ImageStore {
@@ -166,13 +166,14 @@ impl ImageStore {
         };
         let lock = lock().step(format_args!("lock {}", self.folder.display()))?;
         let index = Index::read(&self.folder)?;
-        let trash = Staging::abandoned(&self.folder.join(STAGING_FOLDER));
+        let trash = WorkFolder::abandoned(&self.folder.join(STAGING_FOLDER), "");
         Ok(Writer { index, _lock: lock, trash })
     }
 
-    pub(super) fn staging(&self, _: &Writer) -> Result<Staging> {
+    pub(super) fn staging(&self, _: &Writer) -> Result<WorkFolder> {
         let parent = self.folder.join(STAGING_FOLDER);
-        Staging::create(&parent).step(format_args!("make a folder in {}", parent.display()))
+        WorkFolder::create(&parent, "work-")
+            .step(format_args!("make a folder in {}", parent.display()))
     }
 
     /// The image's exclusive lock, or `None` while it is in use.

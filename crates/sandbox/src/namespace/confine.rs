@@ -104,9 +104,7 @@ pub(super) fn enter_guest(orders: &Orders, processes: &OwnedFd) -> Result<Vec<Ow
 }
 
 pub(super) fn seccomp_options(orders: &Orders) -> seccomp::Options {
-    let mut contents = orders.plan.entries.iter().map(|entry| &entry.content);
-    let writes_to_host =
-        contents.any(|content| matches!(content, Content::Shared { writable: true, .. }));
+    let writes_to_host = orders.plan.entries.iter().any(|entry| entry.content.writes_to_host());
     seccomp::Options {
         broker_connect: orders.socket_guard == SocketGuard::Broker,
         set_id_bits: match orders.plan.owners() {
@@ -119,6 +117,7 @@ pub(super) fn seccomp_options(orders: &Orders) -> seccomp::Options {
         forbid_setgid_files: orders.own_uid_range,
         pin_cpus: orders.rlimits.cpus.is_some(),
         traced: orders.traced,
+        help_renames: orders.plan.is_layered(),
     }
 }
 
@@ -186,7 +185,7 @@ fn restrict_files(plan: &Plan, socket_guard: SocketGuard) -> io::Result<()> {
         SocketGuard::Broker => files,
     };
     let writable = plan.entries.iter().filter(|entry| {
-        matches!(entry.content, Content::Scratch { .. } | Content::Shared { writable: true, .. })
+        matches!(entry.content, Content::Scratch { .. }) || entry.content.writes_to_host()
     });
     let always = if matches!(plan.root, Root::Image(_)) { &["/"][..] } else { &["/dev", "/proc"] };
     let writable = writable.map(|entry| &*entry.target).chain(always.iter().map(Path::new));

@@ -3,7 +3,8 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
+use std::os::unix::fs::{PermissionsExt, lchown};
+use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,7 @@ pub(super) enum Task {
     Unpack(Owners),
     Pack(Owners, Additions),
     Empty,
+    OpenUp,
 }
 
 /// Removes a folder, even one that holds files of subordinate ids or closed folders.
@@ -32,6 +34,14 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
         Task::Empty.run(&HostIdentity::of_stored_images(), parent.as_fd(), None)?;
         fs::remove_dir(path)
     })
+}
+
+/// Gives the caller all that is in a folder, with the right to read it.
+pub(crate) fn open_up_tree(path: &Path) -> io::Result<()> {
+    if rustix::process::geteuid().is_root() {
+        return Ok(());
+    }
+    Task::OpenUp.run(&HostIdentity::of_stored_images(), super::open_path(path)?.as_fd(), None)
 }
 
 impl Task {
@@ -71,6 +81,7 @@ pub(super) fn serve(channel: &Channel) -> io::Result<()> {
                 Ok(rustix::fs::syncfs(File::open("/")?)?)
             }
             Task::Pack(owners, left_out) => packing::pack(next_fd(fds)?.into(), owners, &left_out),
+            Task::OpenUp => open_up(),
             Task::Empty => fs::read_dir("/")?.try_for_each(|entry| {
                 let path = entry?.path();
                 fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path))
@@ -78,4 +89,22 @@ pub(super) fn serve(channel: &Channel) -> io::Result<()> {
         }
     };
     channel.send(&work().map_err(|cause: io::Error| cause.to_string()))
+}
+
+/// What it cannot reach stays closed, and is reported by whoever reads the folder.
+fn open_up() -> io::Result<()> {
+    let mut waiting = vec![PathBuf::from("/")];
+    while let Some(path) = waiting.pop() {
+        let Ok(found) = path.symlink_metadata() else { continue };
+        let needed = if found.is_dir() { 0o500 } else { 0o400 };
+        if found.is_dir() || found.is_file() {
+            lchown(&path, Some(0), Some(0))?;
+            let mode = found.permissions().mode() & 0o777 | needed;
+            fs::set_permissions(&path, fs::Permissions::from_mode(mode))?;
+        }
+        if found.is_dir() {
+            waiting.extend(fs::read_dir(&path)?.flatten().map(|entry| entry.path()));
+        }
+    }
+    Ok(())
 }

@@ -13,7 +13,7 @@ use rustix::process::{Pid, getegid, geteuid};
 use serde::{Deserialize, Serialize};
 
 use super::owners::Owners;
-use super::plan::{Content, Entry, Root};
+use super::plan::{Entry, Root};
 use super::subordinate::Subordinates;
 use super::{mount_calls, spawn};
 use crate::error::{Result, SandboxError, Step};
@@ -144,9 +144,8 @@ impl HostIdentity {
                 .map_err(|error| error.with_remedy(super::overlay::REMEDY))?;
             trees.push(tree);
         }
-        for entry in entries {
-            let Content::Shared { source, writable } = &entry.content else { continue };
-            let tree = mount_calls::clone_tree(source, *writable)?;
+        for (source, writable) in entries.iter().flat_map(|entry| entry.content.shared_paths()) {
+            let tree = mount_calls::clone_tree(source, writable)?;
             let stat = rustix::fs::fstat(&tree).step(format_args!("read {}", source.display()))?;
             let mapping = match mappings.entry((stat.st_uid, stat.st_gid)) {
                 Occupied(known) => known.into_mut(),
@@ -160,7 +159,7 @@ impl HostIdentity {
             };
             // Unmapped, a read-only mount still shows whatever anyone may read.
             if let Err(cause) = mount_calls::shift_owners(&tree, mapping)
-                && *writable
+                && writable
             {
                 return Err(no_idmapped_mounts(source, &cause));
             }

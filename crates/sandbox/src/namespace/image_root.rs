@@ -1,9 +1,9 @@
 //! An image as a sandbox's root: a shared, unpacked copy under a layer of the sandbox's own.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::{DirBuilderExt, chown};
+use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 
 use super::file_worker::{Task, remove_tree};
@@ -12,6 +12,7 @@ use super::owners::Owners;
 use super::packing::{Additions, sha256};
 use super::plan::{Overlay, Plan, Root};
 use super::{Guest, Sandbox, open_path};
+use crate::WorkFolder;
 use crate::error::{Result, Step};
 use crate::generated::OWN_FOLDER;
 use crate::image::{Furnishing, Image};
@@ -23,11 +24,9 @@ pub(super) const CHANGES_FOLDER: &str = "changes";
 pub struct ImageRoot {
     image: Image,
     unpacked: PathBuf,
-    layer: PathBuf,
+    layer: WorkFolder,
     owners: Owners,
     additions: Additions,
-    /// It tells a layer in use from one that a killed supervisor left.
-    _lock: File,
 }
 
 impl ImageRoot {
@@ -44,9 +43,9 @@ impl ImageRoot {
             .map_err(|error| {
                 error.with_remedy("Check the free space in Stockade's state folder.")
             })?;
-        let (layer, _lock) = new_layer(layers, identity)
+        let layer = new_layer(layers, identity)
             .step(format_args!("make a folder in {}", layers.display()))?;
-        Ok(Self { image, unpacked, layer, owners, additions: Additions::default(), _lock })
+        Ok(Self { image, unpacked, layer, owners, additions: Additions::default() })
     }
 
     pub fn image(&self) -> &Image {
@@ -58,7 +57,7 @@ impl ImageRoot {
     }
 
     pub fn changed_bytes(&self) -> u64 {
-        super::usage::bytes_below(&self.layer.join(CHANGES_FOLDER))
+        super::usage::bytes_below(&self.layer.path().join(CHANGES_FOLDER))
     }
 
     /// Makes this the plan's root.
@@ -75,7 +74,7 @@ impl ImageRoot {
                 .chain(own)
                 .collect(),
         };
-        let (unpacked, layer) = (self.unpacked.clone(), self.layer.clone());
+        let (unpacked, layer) = (self.unpacked.clone(), self.layer.path().into());
         plan.root =
             Root::Image(Box::new(Overlay { unpacked, layer, owners: self.owners, furnishing }));
     }
@@ -83,16 +82,9 @@ impl ImageRoot {
     /// Writes what the guest changed, as an OCI layer. Nothing may be running in it.
     pub fn pack(&self, sandbox: &Sandbox, out: &File) -> Result<()> {
         let task = Task::Pack(self.owners, self.additions.clone());
-        open_path(&self.layer.join(CHANGES_FOLDER))
+        open_path(&self.layer.path().join(CHANGES_FOLDER))
             .and_then(|changes| task.run(&sandbox.identity, changes.as_fd(), Some(out)))
             .step("save the sandbox's files")
-    }
-}
-
-impl Drop for ImageRoot {
-    fn drop(&mut self) {
-        // If this fails, the next start sweeps it.
-        let _ = remove_tree(&self.layer);
     }
 }
 
@@ -117,22 +109,10 @@ fn unpacked(image: &Image, owners: Owners) -> io::Result<PathBuf> {
     Ok(folder)
 }
 
-fn new_layer(layers: &Path, identity: &HostIdentity) -> io::Result<(PathBuf, File)> {
-    DirBuilder::new().recursive(true).mode(0o700).create(layers)?;
-    let lock = |path: &Path| File::open(path).ok().filter(|folder| folder.try_lock().is_ok());
-    // It keeps another start from finding the new folder before it is locked.
-    let turn = File::open(layers)?;
-    turn.lock()?;
-    let paths = fs::read_dir(layers)?.flatten().map(|entry| entry.path());
-    let abandoned: Vec<_> = paths.filter_map(|path| Some((lock(&path)?, path))).collect();
-    let layer = tempfile::tempdir_in(layers.canonicalize()?)?.keep();
-    let held = lock(&layer).ok_or(io::ErrorKind::WouldBlock)?;
-    drop(turn);
-    for (_lock, path) in abandoned {
-        let _ = remove_tree(&path);
-    }
-    make_folder(&layer, identity)?;
-    Ok((layer, held))
+fn new_layer(layers: &Path, identity: &HostIdentity) -> io::Result<WorkFolder> {
+    drop(WorkFolder::abandoned(layers, ""));
+    let layer = WorkFolder::create(layers, "")?;
+    make_folder(layer.path(), identity).map(|()| layer)
 }
 
 fn make_folder(path: &Path, owner: &HostIdentity) -> io::Result<()> {

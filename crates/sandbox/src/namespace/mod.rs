@@ -28,7 +28,7 @@ use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
@@ -43,15 +43,17 @@ use crate::limits::{Applied, Cgroups, Limits};
 use crate::notify::Listener;
 use crate::trace::Tracing;
 use crate::wall::{Entrance, GateSockets, RaisedWall};
-use broker::{Broker, Connects, Modes};
+use broker::{Broker, Connects, Modes, Renames};
 pub use confine::SocketGuard;
 pub(crate) use confine::landlock_version;
 use file_worker::Task;
+pub(crate) use file_worker::open_up_tree;
 pub use file_worker::remove_tree;
 use freeze::Freezer;
 pub use gate::run_if_gate;
 pub use identity::{Guest, HostIdentity};
 pub use image_root::ImageRoot;
+pub use overlay::OverlayHandle;
 use owners::Owners;
 pub use plan::{Content, Entry, Plan, Root};
 pub(crate) use seccomp::install_for_tracing;
@@ -81,6 +83,7 @@ pub struct Sandbox {
     freezer: Mutex<Freezer>,
     cgroups: Cgroups,
     network_cookie: u64,
+    overlay: Option<Arc<OverlayHandle>>,
     socket_guard: SocketGuard,
     identity: HostIdentity,
 }
@@ -175,18 +178,31 @@ impl Starting {
         let Self { child, channel, cgroups, identity, socket_guard, tracing } = self;
         let handles = &mut handles.into_iter();
         let (terminals, processes) = (next_fd(handles)?, next_fd(handles)?);
+        let overlay = orders.plan.is_layered().then(|| OverlayHandle::from_parts(handles));
+        let overlay = overlay.transpose()?.map(Arc::new);
         if let Some(notifications) = handles.next() {
             let socket_list = Mutex::new(next_fd(handles)?.into());
             let connects = Connects { socket_list, guest: identity.ids() };
             let (listener, modes) =
                 (Listener::new(notifications), Modes { guest: orders.plan.guest });
-            Broker { listener, options: confine::seccomp_options(orders), connects, modes }
-                .start(tracing)?;
+            let renames = overlay
+                .as_deref()
+                .map(|overlay| Renames::new(overlay, identity.ids()))
+                .transpose()?;
+            Broker {
+                renames,
+                listener,
+                options: confine::seccomp_options(orders),
+                connects,
+                modes,
+            }
+            .start(tracing)?;
         }
         Ok(Sandbox {
             agent: Agent::new(channel, terminals, identity.ids().0)?,
             freezer: Mutex::new(Freezer::new(cgroups.freeze_file(), processes)),
             network_cookie: network_cookie(&wall.listeners.proxy)?,
+            overlay,
             child,
             cgroups,
             socket_guard,
@@ -259,6 +275,11 @@ impl Sandbox {
         let root = format!("/proc/{}/root", self.child.pid());
         let found = rustix::fs::statvfs(format!("{root}{}", folder.display()));
         found.map_or(0, |found| found.f_blocks.saturating_sub(found.f_bfree) * found.f_frsize)
+    }
+
+    /// If the plan had a `Layered` entry.
+    pub fn overlay(&self) -> Option<Arc<OverlayHandle>> {
+        self.overlay.clone()
     }
 
     pub fn limits(&self) -> Vec<Applied> {

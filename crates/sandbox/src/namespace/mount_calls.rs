@@ -70,6 +70,12 @@ pub(super) fn new_filesystem(
     options: &[(&str, &str)],
     attributes: Attr,
 ) -> io::Result<OwnedFd> {
+    let context = configure(kind, options)?;
+    Ok(mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
+}
+
+/// Makes a filesystem, and returns its context.
+pub(super) fn configure(kind: &CStr, options: &[(&str, &str)]) -> io::Result<OwnedFd> {
     let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for (key, value) in options {
         match *value {
@@ -78,7 +84,7 @@ pub(super) fn new_filesystem(
         }
     }
     mount::fsconfig_create(&context)?;
-    Ok(mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
+    Ok(context)
 }
 
 /// Also makes the tree private, so that no later mount crosses in either direction.

@@ -12,6 +12,7 @@ use rustix::mount::{self, MountAttrFlags as Attr, MountPropagationFlags, Unmount
 use super::mount_calls::{
     HARMLESS, attach, clone_tree, copy, create_parent, move_onto, new_filesystem, set_attributes,
 };
+use super::overlay::OverlayHandle;
 use super::owners::Owners;
 use super::plan::{Content, Entry, Plan, Root};
 use super::{Guest, overlay, packing};
@@ -42,6 +43,8 @@ const PROC_REMEDY: &str = "The kernel allows that only where all of /proc is vis
 pub(super) struct Trees {
     /// An image's files, and the sandbox's layer.
     image: Option<(OwnedFd, OwnedFd)>,
+    /// The two halves of the `Layered` entry.
+    layered: Option<(OwnedFd, OwnedFd)>,
     /// One for each `System`, `Shared` and `Unpacked` entry, in order.
     host: Vec<OwnedFd>,
     devices: Vec<OwnedFd>,
@@ -51,7 +54,7 @@ pub(super) struct Trees {
 }
 
 impl Trees {
-    /// `shifted` holds the image and the `Shared` trees, if the supervisor had to make them.
+    /// `shifted` holds the image and the shared trees, if the supervisor had to make them.
     pub fn open(plan: &Plan, shifted: Vec<OwnedFd>) -> Result<Self> {
         // `pivot_root` refuses shared mounts.
         mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
@@ -65,14 +68,20 @@ impl Trees {
             }
             _ => None,
         };
-        let host = plan.entries.iter().filter_map(|entry| match &entry.content {
-            Content::System(source) => Some(clone_tree(source, false)),
-            Content::Shared { source, writable } => Some(take(source, *writable)),
-            Content::Unpacked(tar) => {
-                Some(File::open(tar).map(Into::into).step(format_args!("open {}", tar.display())))
+        let (mut host, mut layered) = (Vec::new(), None);
+        for entry in &plan.entries {
+            match &entry.content {
+                Content::System(source) => host.push(clone_tree(source, false)?),
+                Content::Shared { source, writable } => host.push(take(source, *writable)?),
+                Content::Layered { source, layer } => {
+                    layered = Some((take(source, false)?, take(layer, true)?));
+                }
+                Content::Unpacked(tar) => {
+                    host.push(File::open(tar).step(format_args!("open {}", tar.display()))?.into());
+                }
+                _ => {}
             }
-            _ => None,
-        });
+        }
         // A device stays writable on a read-only mount, but its mode cannot be changed.
         let device = |path| {
             copy(Path::new(path), Attr::MOUNT_ATTR_RDONLY).step(format_args!("mount {path}"))
@@ -80,7 +89,8 @@ impl Trees {
         let no_exec = HARMLESS | Attr::MOUNT_ATTR_NOEXEC;
         Ok(Self {
             image,
-            host: host.collect::<Result<_>>()?,
+            layered,
+            host,
             devices: DEVICES.into_iter().map(device).collect::<Result<_>>()?,
             processes: new_filesystem(c"proc", &[], no_exec)
                 .step("mount a new /proc")
@@ -89,13 +99,18 @@ impl Trees {
         })
     }
 
-    /// Replaces the root. Returns the new `/dev/pts` and `/proc`.
+    /// Replaces the root. Returns the new `/dev/pts` and `/proc`, and any [`OverlayHandle`]'s parts.
     pub fn assemble(self, plan: &Plan, memory_limit: Option<u64>) -> Result<Vec<OwnedFd>> {
         let umask = rustix::process::umask(Mode::from_raw_mode(0o022));
         // The host's root goes first, so that no link in a shared folder can lead back to it.
         let root = new_filesystem(c"tmpfs", &[("mode", "755")], HARMLESS)
             .and_then(|root| enter(&root, Path::new("/proc")).map(|()| root))
             .step("replace the root filesystem")?;
+        let layered = (self.layered.as_ref())
+            .map(|(source, layer)| OverlayHandle::mount(source, layer))
+            .transpose()
+            .step("lay an overlay over the workspace")
+            .map_err(|error| error.with_remedy("Pass --review-layer copy, which needs none."))?;
         if let (Root::Image(image), Some((unpacked, layer))) = (&plan.root, &self.image) {
             overlay::mount(image, unpacked, layer)
                 .and_then(|root| enter_image(&root))
@@ -105,7 +120,7 @@ impl Trees {
         let terminals = self.add_kernel_folders(&plan.root).step("fill /dev, /proc and /sys")?;
         let mut host = self.host.into_iter();
         for Entry { target, content } in &plan.entries {
-            add(target, content, &mut host, memory_limit)
+            add(target, content, &mut host, layered.as_ref(), memory_limit)
                 .step(format_args!("set up {} in the sandbox", target.display()))
                 .map_err(|error| {
                     error.with_remedy(
@@ -113,7 +128,7 @@ impl Trees {
                          Choose another with --mount SRC:DST.",
                     )
                 })?;
-            if self.image.is_some() && matches!(content, Content::Shared { .. }) {
+            if self.image.is_some() && !content.shared_paths().is_empty() {
                 refuse_diverted_masks(target, &plan.entries)?;
             }
         }
@@ -122,7 +137,10 @@ impl Trees {
                 .step("make the root read-only")?;
         }
         rustix::process::umask(umask);
-        Ok(vec![terminals, self.processes])
+        Ok([terminals, self.processes]
+            .into_iter()
+            .chain(layered.into_iter().flat_map(OverlayHandle::into_parts))
+            .collect())
     }
 
     fn add_kernel_folders(&self, root: &Root) -> io::Result<OwnedFd> {
@@ -191,10 +209,12 @@ fn add(
     target: &Path,
     content: &Content,
     host: &mut impl Iterator<Item = OwnedFd>,
+    layered: Option<&OverlayHandle>,
     memory_limit: Option<u64>,
 ) -> io::Result<()> {
     match content {
         Content::System(_) | Content::Shared { .. } => attach(&next_fd(host)?, target),
+        Content::Layered { .. } => attach(&layered.ok_or(io::ErrorKind::NotFound)?.root()?, target),
         Content::Scratch { mode } => {
             // Without a cgroup, nothing else would count these files against the limit.
             let size = memory_limit.map_or("50%".to_owned(), |bytes| bytes.to_string());

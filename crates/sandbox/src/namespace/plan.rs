@@ -1,6 +1,6 @@
 //! What a namespace sandbox is to contain, as data.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +53,12 @@ pub enum Content {
         source: PathBuf,
         writable: bool,
     },
+    /// A host folder under an overlay, whose writes go to a [`crate::transfer::Layer`]. A plan has
+    /// at most one. Both paths are canonical.
+    Layered {
+        source: PathBuf,
+        layer: PathBuf,
+    },
     /// An empty, writable folder in memory.
     Scratch {
         mode: u32,
@@ -70,7 +76,26 @@ pub enum Content {
     Pinned,
 }
 
+impl Content {
+    /// The host's paths that the guest is to own, and whether it may write to each.
+    pub(super) fn shared_paths(&self) -> Vec<(&Path, bool)> {
+        match self {
+            Self::Shared { source, writable } => vec![(source, *writable)],
+            Self::Layered { source, layer } => vec![(source, false), (layer, true)],
+            _ => Vec::new(),
+        }
+    }
+
+    pub(super) fn writes_to_host(&self) -> bool {
+        self.shared_paths().iter().any(|(_, writable)| *writable)
+    }
+}
+
 impl Plan {
+    pub(super) fn is_layered(&self) -> bool {
+        self.entries.iter().any(|entry| matches!(entry.content, Content::Layered { .. }))
+    }
+
     pub(super) fn owners(&self) -> Owners {
         match &self.root {
             Root::Image(overlay) => overlay.owners,

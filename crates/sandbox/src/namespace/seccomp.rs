@@ -90,6 +90,8 @@ pub(super) struct Options {
     /// The CPU limit is an affinity mask, which the guest could otherwise widen.
     pub pin_cpus: bool,
     pub traced: Traced,
+    /// The workspace is an overlay, whose folders the supervisor must prepare before they move.
+    pub help_renames: bool,
 }
 
 /// What becomes of a call that would make a file setuid or setgid. `nosuid` holds only inside: on
@@ -135,7 +137,7 @@ type Calls = BTreeMap<i64, Vec<Vec<Test>>>;
 
 /// Returns the descriptor on which brokered and traced calls arrive, if any do.
 pub(super) fn install(options: Options) -> io::Result<Option<OwnedFd>> {
-    let listens = options.has_broker() || options.traced.is_any();
+    let listens = options.has_broker() || options.traced.is_any() || options.help_renames;
     load_filter(&compile(options).map_err(io::Error::other)?, if listens { LISTEN } else { 0 })
 }
 
@@ -168,7 +170,7 @@ fn compile(options: Options) -> Result<BpfProgram, BackendError> {
     program.push(step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0));
     program
         .extend([when(libc::BPF_JGE, arch::FIRST_FOREIGN_SYSCALL), verdict(errno(libc::ENOSYS))]);
-    for calls in [brokered(options), watched(options.traced)] {
+    for calls in [brokered(options), watched(options.traced), renames(options)] {
         program.extend(handing_over(calls)?);
     }
     program.push(verdict(libc::SECCOMP_RET_ALLOW));
@@ -223,6 +225,14 @@ fn brokered(options: Options) -> Calls {
         calls.extend(changing_set_id_bits(options));
     }
     calls
+}
+
+fn renames(options: Options) -> Calls {
+    let forms = arch::OLDER_CHANGING_SYSCALLS.iter().chain(&[libc::SYS_renameat2]);
+    let is_rename = |call: &&i64| arch::in_newest_form(**call, [0; 6]).0 == libc::SYS_renameat2;
+    // Tracing hands them over already.
+    let is_needed = options.help_renames && !options.traced.changes;
+    forms.filter(|call| is_needed && is_rename(call)).map(|call| (*call, vec![])).collect()
 }
 
 /// A call on a descriptor is never among them, so reading and writing cost nothing extra.

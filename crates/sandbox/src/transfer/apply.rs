@@ -2,19 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Component, Path};
 
-use ring::digest::{Context, SHA256};
 use rustix::fs::{AtFlags, FileType, Mode, fchmod, fstat, mkdirat, unlinkat};
+use rustix::process::geteuid;
 
-use super::baseline::{Baseline, State};
-use super::changes::{Changes, Version};
+use super::baseline::Baseline;
+use super::changes::{Changes, Content, Version};
 use super::path::TreePath;
-use super::place::{Draft, give};
+use super::place::{Drafter, give};
 use super::report::{Reason, Report};
 use super::set_aside::SetAside;
+use super::state::State;
 use super::tree::{Facts, Tree};
 use super::wire::PERMISSIONS;
 use crate::error::{Result, SandboxError, Step};
@@ -33,18 +35,10 @@ pub fn apply_changes(
     let (spool, mut set_aside) = SetAside::make(set_aside, baseline.source())
         .and_then(|made| Ok((made.spool()?, made)))
         .step(format_args!("make {}", set_aside.display()))?;
-    let mut changes = Changes::new(spool);
-    let opened = changes.receive(input, max_bytes).and_then(|()| {
-        let tree = Tree::open(baseline.source(), baseline.is_folder())?;
-        let top = tree.facts(&TreePath::default())?;
-        Ok((tree, top.map(|top| top.owner).filter(|_| rustix::process::geteuid().is_root())))
-    });
-    match opened {
-        Ok((tree, owner)) => {
-            let (report, modes) = Default::default();
-            let changes = &changes;
-            Ok(Applier { baseline, changes, tree, owner, set_aside, modes, report }.apply())
-        }
+    let mut changes = Changes::new(Content::Spool(spool));
+    let received = changes.receive(input, max_bytes);
+    match received.and_then(|()| Applier::new(baseline, &changes, Drafter::new()?)) {
+        Ok(applier) => Ok(Applier { set_aside: Some(set_aside), ..applier }.apply().0),
         Err(cause) => {
             for (path, version) in &changes.written {
                 // The error below names the folder only if something could be kept in it.
@@ -64,22 +58,34 @@ pub fn apply_changes(
     }
 }
 
-struct Applier<'a> {
+pub(super) struct Applier<'a> {
     baseline: &'a Baseline,
     changes: &'a Changes,
     tree: Tree,
     /// Whom new entries are given to, when we are root.
     owner: Option<(u32, u32)>,
-    set_aside: SetAside,
+    drafter: Drafter,
+    /// `None` if what is not applied stays where it is.
+    set_aside: Option<SetAside>,
     /// The permissions that folders get at the end. Until then their owner can write to them.
     modes: BTreeMap<TreePath, u32>,
     report: Report,
+    unapplied: BTreeMap<TreePath, Reason>,
 }
 
 type Outcome<T = ()> = std::result::Result<T, Reason>;
 
-impl Applier<'_> {
-    fn apply(mut self) -> Report {
+impl<'a> Applier<'a> {
+    pub fn new(baseline: &'a Baseline, changes: &'a Changes, drafter: Drafter) -> io::Result<Self> {
+        let tree = Tree::open(baseline.source(), baseline.is_folder())?;
+        let top = tree.facts(&TreePath::default())?;
+        let owner = top.map(|top| top.owner).filter(|_| geteuid().is_root());
+        let (set_aside, modes, report, unapplied) = Default::default();
+        Ok(Self { baseline, changes, tree, owner, drafter, set_aside, modes, report, unapplied })
+    }
+
+    /// Also returns all that was not applied. It can be run again if it is interrupted.
+    pub fn apply(mut self) -> (Report, BTreeMap<TreePath, Reason>) {
         let changes = self.changes;
         // Removals come last, so that a moved file is never in neither place. Only what lies in
         // a folder that becomes a file or a link must go first.
@@ -93,7 +99,9 @@ impl Applier<'_> {
         let mut all_kept = changes.unread.is_empty();
         for (path, version) in &changes.written {
             let Err(mut reason) = self.write(path, version) else { continue };
-            if let Err(cause) = self.set_aside.keep(changes, path, version) {
+            if let Some(set_aside) = &mut self.set_aside
+                && let Err(cause) = set_aside.keep(changes, path, version)
+            {
                 (reason, all_kept) = (Reason::Lost(cause.to_string()), false);
             }
             self.note(path, reason);
@@ -119,7 +127,8 @@ impl Applier<'_> {
                 self.note(&path, cause.into());
             }
         }
-        Report { set_aside: self.set_aside.used(), ..self.report }
+        let set_aside = self.set_aside.and_then(|folder| folder.used());
+        (Report { set_aside, ..self.report }, self.unapplied)
     }
 
     fn write(&mut self, path: &TreePath, version: &Version) -> Outcome {
@@ -133,21 +142,23 @@ impl Applier<'_> {
         }
         self.check_allowed(path, new)?;
         let facts = self.tree.facts(path)?;
-        let now = facts.map(|facts| self.state(path, facts)).transpose()?;
+        let now = facts.map(|facts| self.state(path, facts, before)).transpose()?;
         let now = now.as_ref();
 
         if let (true, Some(State::Folder { .. })) = (version.is_folder(), now) {
-            if now == before {
+            let half_made = State::Folder { mode: version.attributes.mode | Mode::RWXU.bits() };
+            if now == before || now != new && now == Some(&half_made) {
                 self.modes.insert(path.clone(), version.attributes.mode);
                 self.report.written += 1;
             }
             return Ok(());
         }
-        if now != before {
+        let is_made = self.changes.content.matches(path, version, now);
+        if !State::allows(before, now, version.is_folder()) {
             // It is no conflict if both made the same change, or the guest only touched the file.
-            return if now == new || before == new { Ok(()) } else { Err(Reason::ChangedOnHost) };
+            return if is_made || before == new { Ok(()) } else { Err(Reason::ChangedOnHost) };
         }
-        if now == new && facts.is_some_and(|facts| facts.attributes == version.attributes) {
+        if is_made && facts.is_some_and(|facts| facts.attributes == version.attributes) {
             return Ok(());
         }
         self.replace(path, version, facts)?;
@@ -163,8 +174,13 @@ impl Applier<'_> {
     /// `seen` is the entry as it was when it was compared.
     fn replace(&mut self, path: &TreePath, version: &Version, seen: Option<Facts>) -> Outcome {
         let (folder, name) = self.locate_for_writing(path)?;
+        // A file that is shared through its group stays so.
+        let uid = self.owner.map_or(geteuid().as_raw(), |(uid, _)| uid);
+        let owner = seen.map(|facts| (uid, facts.owner.1)).or(self.owner);
         let draft = (!version.is_folder())
-            .then(|| Draft::write(folder.as_fd(), self.changes, version, self.owner))
+            .then(|| {
+                self.drafter.write(folder.as_fd(), &self.changes.content, path, version, owner)
+            })
             .transpose()
             .map_err(|cause| Reason::Failed(cause.to_string()))?;
         self.check_untouched(path, seen)?;
@@ -181,6 +197,7 @@ impl Applier<'_> {
             None => {
                 mkdirat(&folder, &name, Mode::RWXU)?;
                 give(self.tree.folder(path)?, "".as_ref(), self.owner);
+                self.set_folder_mode(path, version.attributes.mode | Mode::RWXU.bits())?;
                 self.modes.insert(path.clone(), version.attributes.mode);
             }
         }
@@ -200,11 +217,13 @@ impl Applier<'_> {
         let Some(before) = self.baseline.entries.get(path) else { return Ok(()) };
         self.check_allowed(path, None)?;
         let facts = match self.tree.facts(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => None,
+            // The link that takes its folder's place is there already.
+            Err(_) if self.has_link_above(path) => None,
             facts => facts?,
         };
         let Some(facts) = facts else { return Ok(()) };
-        if self.state(path, facts)? != *before {
+        if self.state(path, facts, Some(before))? != *before {
             return Err(Reason::ChangedOnHost);
         }
         let (folder, name) = self.locate_for_writing(path)?;
@@ -214,6 +233,13 @@ impl Applier<'_> {
         self.modes.remove(path);
         self.report.removed += 1;
         Ok(())
+    }
+
+    fn has_link_above(&self, path: &TreePath) -> bool {
+        path.parents().any(|parent| match self.changes.written.get(&parent).map(|new| &new.state) {
+            Some(State::Link { target }) => self.tree.link(&parent).is_ok_and(|now| now == *target),
+            _ => false,
+        })
     }
 
     /// `new` is `None` for a removal.
@@ -239,15 +265,12 @@ impl Applier<'_> {
         if self.tree.facts(path)? == seen { Ok(()) } else { Err(Reason::ChangedOnHost) }
     }
 
-    fn state(&self, path: &TreePath, facts: Facts) -> io::Result<State> {
-        let mode = facts.attributes.mode;
-        Ok(match facts.kind {
+    fn state(&self, path: &TreePath, facts: Facts, before: Option<&State>) -> io::Result<State> {
+        match self.modes.get(path).filter(|_| facts.is_folder()) {
             // One that we have opened up counts as it was.
-            FileType::Directory => State::Folder { mode: *self.modes.get(path).unwrap_or(&mode) },
-            FileType::Symlink => State::Link { target: self.tree.link(path)? },
-            FileType::RegularFile => State::File { mode, sha256: sha256(self.tree.file(path)?.0)? },
-            _ => State::Special,
-        })
+            Some(&mode) => Ok(State::Folder { mode }),
+            None => State::beside(before, &self.tree, path, facts),
+        }
     }
 
     /// Opens up a read-only folder for the time being, as the guest must have done.
@@ -269,22 +292,13 @@ impl Applier<'_> {
     }
 
     fn note(&mut self, path: &TreePath, reason: Reason) {
-        self.report.add_unapplied(path.as_path().into(), reason);
-    }
-}
-
-fn sha256(mut file: impl Read) -> io::Result<String> {
-    let (mut digest, mut buffer) = (Context::new(&SHA256), [0; 1 << 16]);
-    loop {
-        match file.read(&mut buffer)? {
-            0 => return Ok(hex::encode(digest.finish())),
-            length => digest.update(&buffer[..length]),
-        }
+        self.report.add_unapplied(path.as_path().into(), reason.clone());
+        self.unapplied.insert(path.clone(), reason);
     }
 }
 
 /// Judged by its text alone. A `..` after a name counts, since that name may be a link.
-fn may_point_out(source: &Path, link: &TreePath, target: &Path) -> bool {
+pub(super) fn may_point_out(source: &Path, link: &TreePath, target: &Path) -> bool {
     let (target, depth) = match target.strip_prefix(source) {
         Ok(inside) => (inside, 0),
         Err(_) => (target, link.parents().count().saturating_sub(1)),

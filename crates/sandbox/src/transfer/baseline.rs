@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use ring::digest::{Context, SHA256};
@@ -10,6 +9,8 @@ use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use super::path::{Bytes, TreePath};
+use super::pending::ChangeSet;
+use super::state::State;
 use super::tree::{Facts, Tree};
 use super::wire::{Record, Writer};
 use crate::error::{Result, SandboxError, Step};
@@ -26,34 +27,27 @@ pub struct Baseline {
     unread: Vec<TreePath>,
 }
 
-/// All that counts when two versions of an entry are compared. Times do not.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum State {
-    Folder {
-        mode: u32,
-    },
-    File {
-        mode: u32,
-        sha256: String,
-    },
-    Link {
-        target: Bytes,
-    },
-    /// A socket, pipe or device.
-    Special,
-}
-
-/// Sends `source`, a folder or a file, less any of `hidden` that lie inside it.
-pub fn send_tree(source: &Path, hidden: &[PathBuf], out: impl Write) -> Result<Baseline> {
-    send(source, hidden, out).step(format_args!("copy {} into the VM", source.display())).map_err(
-        |error| {
+/// Sends `source`, a folder or a file, less any of `hidden` that lie inside it, as it would be with
+/// the `pending` changes.
+pub fn send_tree(
+    source: &Path,
+    hidden: &[PathBuf],
+    pending: Option<&ChangeSet>,
+    out: impl Write,
+) -> Result<Baseline> {
+    send(source, hidden, pending, out)
+        .step(format_args!("copy {} into the VM", source.display()))
+        .map_err(|error| {
             error.with_remedy("Check that you can read it, and that it fits the VM's `--disk`.")
-        },
-    )
+        })
 }
 
 impl Baseline {
+    pub(super) fn new(source: &Path, hidden: Vec<TreePath>) -> Self {
+        let (entries, unread) = Default::default();
+        Self { version: FORMAT_VERSION, source: Bytes::of(source), hidden, entries, unread }
+    }
+
     pub fn source(&self) -> &Path {
         self.source.as_path()
     }
@@ -111,7 +105,12 @@ impl Baseline {
     }
 }
 
-fn send(source: &Path, hidden: &[PathBuf], out: impl Write) -> io::Result<Baseline> {
+fn send(
+    source: &Path,
+    hidden: &[PathBuf],
+    pending: Option<&ChangeSet>,
+    out: impl Write,
+) -> io::Result<Baseline> {
     let source = source.canonicalize()?;
     let hidden = hidden_within(&source, hidden);
     let tree = Tree::open(&source, source.is_dir())?;
@@ -119,16 +118,14 @@ fn send(source: &Path, hidden: &[PathBuf], out: impl Write) -> io::Result<Baseli
     if listing.entries.is_empty() {
         return Err(io::Error::other("a VM can be given only files and folders"));
     }
-    let mut baseline = Baseline {
-        version: FORMAT_VERSION,
-        source: Bytes(source.as_os_str().as_bytes().to_vec()),
-        hidden,
-        entries: BTreeMap::new(),
-        unread: listing.unread,
-    };
+    let mut baseline = Baseline { unread: listing.unread, ..Baseline::new(&source, hidden) };
+    let mut entries = listing.entries;
+    let changed = pending.map(|set| set.lay_over_listing(&mut entries)).transpose()?;
     let mut writer = Writer::begin(out)?;
-    for (path, facts) in listing.entries {
-        baseline.send_entry(&tree, path, facts, &mut writer)?;
+    for (path, facts) in entries {
+        let is_changed = pending.is_some_and(|set| set.has(path.as_path()));
+        let tree = changed.as_ref().filter(|_| is_changed).unwrap_or(&tree);
+        baseline.send_entry(tree, path, facts, &mut writer)?;
     }
     writer.end()?;
     Ok(baseline)
@@ -136,11 +133,11 @@ fn send(source: &Path, hidden: &[PathBuf], out: impl Write) -> io::Result<Baseli
 
 /// Every spelling of the hidden paths inside `source`. They may not exist yet, and may lead
 /// through links, which the guest must not redirect either.
-fn hidden_within(source: &Path, hidden: &[PathBuf]) -> Vec<TreePath> {
+pub(super) fn hidden_within(source: &Path, hidden: &[PathBuf]) -> Vec<TreePath> {
     let spelling = |path: &Path, start: &Path| {
         let resolved = start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?);
         let inside: PathBuf = resolved.strip_prefix(source).ok()?.components().collect();
-        TreePath::parse(inside.as_os_str().as_bytes().to_vec()).ok()
+        TreePath::of(&inside).ok()
     };
     let mut found: Vec<_> = hidden
         .iter()

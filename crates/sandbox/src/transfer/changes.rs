@@ -5,10 +5,12 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use ring::digest::{Context, SHA256};
+use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
 
-use super::baseline::State;
 use super::path::TreePath;
-use super::tree::MAX_ENTRIES;
+use super::state::{State, sha256};
+use super::tree::{Facts, MAX_ENTRIES, Tree};
 use super::wire::{Attributes, Reader, Record, malformed};
 
 /// Bounds the memory that paths and link targets take together.
@@ -19,23 +21,33 @@ pub(super) struct Changes {
     pub written: BTreeMap<TreePath, Version>,
     pub removed: BTreeSet<TreePath>,
     pub unread: BTreeSet<TreePath>,
-    /// The content of all the files, end to end.
-    spool: File,
+    pub content: Content,
     spooled: u64,
 }
 
+/// Where the files' bytes are.
+pub(super) enum Content {
+    /// End to end.
+    Spool(File),
+    /// Each at its own path.
+    Folder(Tree),
+}
+
 /// The guest's version of an entry.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Version {
     pub state: State,
     pub attributes: Attributes,
-    /// Its start and length in the spool.
-    content: (u64, u64),
+    pub size: u64,
+    /// In a spool.
+    #[serde(skip)]
+    start: u64,
 }
 
 impl Changes {
-    pub fn new(spool: File) -> Self {
+    pub fn new(content: Content) -> Self {
         let (removed, unread) = Default::default();
-        Self { written: BTreeMap::new(), removed, unread, spool, spooled: 0 }
+        Self { written: BTreeMap::new(), removed, unread, content, spooled: 0 }
     }
 
     /// After an error, `written` holds the entries that arrived whole.
@@ -75,8 +87,8 @@ impl Changes {
             if path.parent().is_some_and(|parent| !self.has_folder(&parent)) {
                 return Err(malformed("a path lies below something that is not a folder"));
             }
-            let content = (start, self.spooled - start);
-            self.written.insert(path, Version { state, attributes, content });
+            let size = self.spooled - start;
+            self.written.insert(path, Version { state, attributes, size, start });
         }
         if self.removed.iter().any(|path| self.written.contains_key(path)) {
             return Err(malformed("a path was both written and removed"));
@@ -88,18 +100,15 @@ impl Changes {
         self.written.get(path).is_some_and(Version::is_folder)
     }
 
-    pub fn copy_content(&self, version: &Version, to: &mut File) -> io::Result<()> {
-        let (start, length) = version.content;
-        (&self.spool).seek(SeekFrom::Start(start))?;
-        io::copy(&mut (&self.spool).take(length), to).map(drop)
-    }
-
     /// Returns the content's hash.
     fn spool_content(
         &mut self,
         reader: &mut Reader<impl Read>,
         max_bytes: u64,
     ) -> io::Result<String> {
+        let Content::Spool(spool) = &mut self.content else {
+            return Err(io::ErrorKind::Unsupported.into());
+        };
         let mut digest = Context::new(&SHA256);
         reader.content(|chunk| {
             self.spooled += chunk.len() as u64;
@@ -107,16 +116,63 @@ impl Changes {
                 return Err(io::Error::other(format!("the changes exceed {max_bytes} bytes")));
             }
             digest.update(chunk);
-            self.spool.write_all(chunk)
+            spool.write_all(chunk)
         })?;
         Ok(hex::encode(digest.finish()))
     }
 }
 
+impl Content {
+    pub fn copy(&self, path: &TreePath, version: &Version, to: &mut File) -> io::Result<()> {
+        match self {
+            Self::Spool(spool) => {
+                let mut spool = spool;
+                spool.seek(SeekFrom::Start(version.start))?;
+                io::copy(&mut spool.take(version.size), to).map(drop)
+            }
+            Self::Folder(tree) => {
+                let mut file = tree.file(path)?.0;
+                // A reflink, where the file system has them.
+                rustix::fs::ioctl_ficlone(&*to, &file)
+                    .or_else(|_| io::copy(&mut file, to).map(drop))
+            }
+        }
+    }
+
+    /// Whether `version` is in this state. A file that has no hash yet is read.
+    pub fn matches(&self, path: &TreePath, version: &Version, other: Option<&State>) -> bool {
+        match (self, &version.state, other) {
+            (
+                Self::Folder(tree),
+                State::File { mode, sha256: unknown },
+                Some(State::File { mode: other_mode, sha256: hash }),
+            ) if unknown.is_empty() => {
+                mode == other_mode
+                    && tree
+                        .file(path)
+                        .and_then(|(file, _)| sha256(file))
+                        .is_ok_and(|own| own == *hash)
+            }
+            (_, state, other) => Some(state) == other,
+        }
+    }
+}
+
 impl Version {
+    /// An entry of a folder. A file is not hashed, since most never need to be.
+    pub fn of(tree: &Tree, path: &TreePath, facts: Facts) -> io::Result<Self> {
+        let (state, size) = match facts.kind {
+            FileType::RegularFile => {
+                (State::File { mode: facts.attributes.mode, sha256: String::new() }, facts.size)
+            }
+            _ => (State::of(tree, path, facts)?, 0),
+        };
+        Ok(Self { state, attributes: facts.attributes, size, start: 0 })
+    }
+
     /// A folder, or an empty file.
     pub fn is_bare(&self) -> bool {
-        self.is_folder() || (matches!(self.state, State::File { .. }) && self.content.1 == 0)
+        self.is_folder() || (matches!(self.state, State::File { .. }) && self.size == 0)
     }
 
     pub fn is_folder(&self) -> bool {

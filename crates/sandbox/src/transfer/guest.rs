@@ -101,7 +101,7 @@ pub fn send_changes(target: &Path, manifest: &Manifest, out: impl Write) -> io::
 }
 
 /// Holes travel as zeroes, and would use up what the host accepts in all.
-fn is_mostly_holes(file: &File) -> bool {
+pub(super) fn is_mostly_holes(file: &File) -> bool {
     const MAX_HOLE_BYTES: u64 = 1 << 30;
     file.metadata()
         .is_ok_and(|found| found.len().saturating_sub(found.blocks() * 512) > MAX_HOLE_BYTES)

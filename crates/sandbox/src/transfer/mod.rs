@@ -3,6 +3,9 @@
 //! The host calls [`send_tree`] and later [`apply_changes`]; the guest calls [`receive_tree`] and
 //! later [`send_changes`]. Readers read ahead, so each transfer needs a stream to itself.
 //!
+//! Changes that are to be reviewed first wait in a [`ChangeSet`]. They come from that stream, or
+//! from the [`Layer`] that a namespace sandbox writes to. The same code applies them all.
+//!
 //! Files, folders and symlinks travel, with their permissions and times. Hard links become copies.
 //! Sockets, pipes, devices, extended attributes and the setuid, setgid and sticky bits stay behind.
 //!
@@ -13,10 +16,13 @@ mod apply;
 mod baseline;
 mod changes;
 mod guest;
+mod layer;
 mod path;
+mod pending;
 mod place;
 mod report;
 mod set_aside;
+mod state;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -25,4 +31,6 @@ mod wire;
 pub use apply::apply_changes;
 pub use baseline::{Baseline, send_tree};
 pub use guest::{Manifest, receive_tree, send_changes};
+pub use layer::{Layer, LayerKind, Survey, obstacle_to_overlay};
+pub use pending::{Applied, ChangeSet, Item, Kind, Shape, read_versioned};
 pub use report::{Reason, Report, Unapplied};

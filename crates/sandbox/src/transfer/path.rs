@@ -33,6 +33,10 @@ impl TreePath {
         Err(io::Error::new(io::ErrorKind::InvalidData, problem))
     }
 
+    pub fn of(path: &Path) -> io::Result<Self> {
+        Self::parse(path.as_os_str().as_bytes().to_vec())
+    }
+
     pub fn join(&self, name: &[u8]) -> io::Result<Self> {
         Self::parse(if self.is_top() { name.to_vec() } else { [&self.0, name].join(&b'/') })
     }
@@ -71,6 +75,10 @@ impl TreePath {
 pub(super) struct Bytes(pub Vec<u8>);
 
 impl Bytes {
+    pub fn of(path: &Path) -> Self {
+        Self(path.as_os_str().as_bytes().to_vec())
+    }
+
     pub fn as_path(&self) -> &Path {
         Path::new(OsStr::from_bytes(&self.0))
     }

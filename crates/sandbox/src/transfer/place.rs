@@ -6,54 +6,77 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::fs::{
-    AtFlags, Gid, Mode, OFlags, Uid, chownat, fchmod, futimens, openat, renameat, symlinkat,
-    unlinkat, utimensat,
+    AtFlags, Gid, Mode, OFlags, Uid, chownat, fchmod, futimens, linkat, openat, renameat,
+    symlinkat, unlinkat, utimensat,
 };
+use serde::{Deserialize, Serialize};
 
-use super::baseline::State;
-use super::changes::{Changes, Version};
+use super::changes::{Content, Version};
+use super::path::TreePath;
+use super::state::State;
+
+/// The temporary name of drafts. It is random, so that the guest cannot have taken it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Drafter(String);
 
 /// A finished file or link under a temporary name, removed unless it is given its real one.
 pub(super) struct Draft<'a> {
     folder: BorrowedFd<'a>,
-    name: String,
+    name: &'a str,
 }
 
-impl<'a> Draft<'a> {
-    pub fn write(
+impl Drafter {
+    pub fn new() -> io::Result<Self> {
+        let random = ring::rand::generate::<[u8; 8]>(&ring::rand::SystemRandom::new());
+        let random = random.map_err(|_| io::Error::other("no random numbers are to be had"))?;
+        Ok(Self(format!(".stockade-{}", hex::encode(random.expose()))))
+    }
+
+    pub fn write<'a>(
+        &'a self,
         folder: BorrowedFd<'a>,
-        changes: &Changes,
+        content: &Content,
+        path: &TreePath,
         version: &Version,
         owner: Option<(u32, u32)>,
-    ) -> io::Result<Self> {
-        let draft = Self { folder, name: temporary_name()? };
-        let times = version.attributes.times();
+    ) -> io::Result<Draft<'a>> {
+        let (name, times) = (&*self.0, version.attributes.times());
+        // An interrupted attempt may have left one.
+        let _ = unlinkat(folder, name, AtFlags::empty());
+        let draft = Draft { folder, name };
         if let State::Link { target } = &version.state {
-            symlinkat(target.as_path(), folder, &draft.name)?;
-            give(folder, OsStr::new(&draft.name), owner);
-            utimensat(folder, &draft.name, &times, AtFlags::SYMLINK_NOFOLLOW)?;
+            symlinkat(target.as_path(), folder, name)?;
+            give(folder, OsStr::new(name), owner);
+            utimensat(folder, name, &times, AtFlags::SYMLINK_NOFOLLOW)?;
         } else {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let mut file = File::from(openat(folder, &draft.name, flags, Mode::RUSR | Mode::WUSR)?);
-            changes.copy_content(version, &mut file)?;
+            let mut file = File::from(openat(folder, name, flags, Mode::RUSR | Mode::WUSR)?);
+            content.copy(path, version, &mut file)?;
             give(&file, OsStr::new(""), owner);
             fchmod(&file, Mode::from_raw_mode(version.attributes.mode))?;
             futimens(&file, &times)?;
         }
         Ok(draft)
     }
+}
 
+impl Draft<'_> {
     pub fn rename(mut self, name: &OsStr) -> io::Result<()> {
-        renameat(self.folder, &self.name, self.folder, name)?;
-        self.name.clear();
+        renameat(self.folder, self.name, self.folder, name)?;
+        self.name = "";
         Ok(())
+    }
+
+    /// Fails if the name is taken.
+    pub fn link(self, folder: impl AsFd, name: &OsStr) -> io::Result<()> {
+        Ok(linkat(self.folder, self.name, folder, name, AtFlags::empty())?)
     }
 }
 
 impl Drop for Draft<'_> {
     fn drop(&mut self) {
         if !self.name.is_empty() {
-            let _ = unlinkat(self.folder, &self.name, AtFlags::empty());
+            let _ = unlinkat(self.folder, self.name, AtFlags::empty());
         }
     }
 }
@@ -65,11 +88,4 @@ pub(super) fn give(at: impl AsFd, name: &OsStr, owner: Option<(u32, u32)>) {
         let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
         let _ = chownat(at, name, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)), flags);
     }
-}
-
-/// Random, so that the guest cannot have taken it.
-fn temporary_name() -> io::Result<String> {
-    let random = ring::rand::generate::<[u8; 8]>(&ring::rand::SystemRandom::new());
-    let random = random.map_err(|_| io::Error::other("no random numbers are to be had"))?;
-    Ok(format!(".stockade-{}", hex::encode(random.expose())))
 }

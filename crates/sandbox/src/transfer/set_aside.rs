@@ -6,12 +6,9 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, mkdirat};
-use rustix::io::Errno;
-
 use super::changes::{Changes, Version};
 use super::path::TreePath;
-use super::place::Draft;
+use super::place::Drafter;
 use super::tree::Tree;
 
 /// How many numbered names are tried when the folder holds the files of earlier runs.
@@ -23,6 +20,7 @@ pub(super) struct SetAside {
     tree: Tree,
     /// The name for the top of the tree, if that is a file.
     file_name: TreePath,
+    drafter: Drafter,
     used: bool,
 }
 
@@ -43,6 +41,7 @@ impl SetAside {
                 folder,
                 tree,
                 file_name: TreePath::parse(name.into())?,
+                drafter: Drafter::new()?,
                 used: false,
             });
         }
@@ -64,12 +63,9 @@ impl SetAside {
         if version.is_folder() {
             return Ok(());
         }
-        let path = if path.is_top() { &self.file_name } else { path };
-        let (folder, name) = self.tree.locate(path).or_else(|_| {
-            self.make_parents(path)?;
-            self.tree.locate(path)
-        })?;
-        Draft::write(folder.as_fd(), changes, version, None)?.rename(&name)?;
+        let place = if path.is_top() { &self.file_name } else { path };
+        let (folder, name) = self.tree.make_way(place)?;
+        self.drafter.write(folder.as_fd(), &changes.content, path, version, None)?.rename(&name)?;
         self.used = true;
         Ok(())
     }
@@ -77,17 +73,6 @@ impl SetAside {
     /// The folder, if anything was put in it.
     pub fn used(&self) -> Option<PathBuf> {
         self.used.then(|| self.folder.clone())
-    }
-
-    fn make_parents(&self, path: &TreePath) -> io::Result<()> {
-        for parent in path.parents().collect::<Vec<_>>().iter().rev() {
-            let (folder, name) = self.tree.locate(parent)?;
-            match mkdirat(folder, name, Mode::RWXU) {
-                Ok(()) | Err(Errno::EXIST) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Ok(())
     }
 }
 

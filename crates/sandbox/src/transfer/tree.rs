@@ -1,6 +1,6 @@
 //! Reaches the entries of a folder without following a symlink or leaving it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
@@ -8,15 +8,18 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{
-    AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags, openat2,
-    readlinkat, statx,
+    AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags, fsync,
+    mkdirat, openat2, readlinkat, statx, syncfs,
 };
+use rustix::io::Errno;
 
 use super::path::{Bytes, TreePath};
 use super::wire::{Attributes, PERMISSIONS};
 
 /// Bounds the memory that a tree's list takes, and the inodes that a guest can make on the host.
 pub(super) const MAX_ENTRIES: usize = 2_000_000;
+/// Beyond this, flushing the whole file system is the quicker way.
+const MAX_SYNCED_SINGLY: usize = 64;
 
 /// A folder, or one file.
 pub(super) struct Tree {
@@ -32,15 +35,18 @@ pub(super) struct Facts {
     pub attributes: Attributes,
     pub owner: (u32, u32),
     pub is_mount: bool,
+    pub size: u64,
+    pub changed: (i64, u32),
+    pub links: u32,
     inode: u64,
-    size: u64,
-    changed: (i64, u32),
 }
 
 #[derive(Default)]
 pub(super) struct Listing {
     /// Files, folders and symlinks.
     pub entries: BTreeMap<TreePath, Facts>,
+    /// Sockets, pipes and devices.
+    pub special: Vec<TreePath>,
     /// Entries that were passed over, with all that they hold.
     pub excluded: Vec<TreePath>,
     /// Folders whose content is missing from `entries`, wholly or in part.
@@ -56,6 +62,11 @@ impl Tree {
         };
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         Ok(Self { base: openat2(CWD, base, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?, top })
+    }
+
+    /// An open folder.
+    pub fn at(base: OwnedFd) -> Self {
+        Self { base, top: ".".into() }
     }
 
     /// The folder that holds `path`, and its name there.
@@ -96,9 +107,49 @@ impl Tree {
         }
     }
 
+    /// Like [`Self::locate`], once the missing folders above `path` have been made.
+    pub fn make_way(&self, path: &TreePath) -> io::Result<(OwnedFd, OsString)> {
+        self.locate(path).or_else(|_| {
+            for parent in path.parents().collect::<Vec<_>>().iter().rev() {
+                let (folder, name) = self.locate(parent)?;
+                match mkdirat(folder, name, Mode::RWXU) {
+                    Ok(()) | Err(Errno::EXIST) => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            self.locate(path)
+        })
+    }
+
+    /// Returns once these entries, or their absence, would survive a power cut.
+    pub fn sync<'a>(&self, paths: impl ExactSizeIterator<Item = &'a TreePath>) -> io::Result<()> {
+        if paths.len() > MAX_SYNCED_SINGLY {
+            return Ok(syncfs(self.folder(&TreePath::default())?)?);
+        }
+        let with_parents = paths.flat_map(|path| path.parents().chain([path.clone()]));
+        for path in with_parents.collect::<BTreeSet<_>>() {
+            // A link, or what has been removed, is covered by its folder.
+            if let Ok(entry) =
+                self.folder(&path).or_else(|_| Ok::<_, io::Error>(self.file(&path)?.0.into()))
+            {
+                fsync(entry)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn list(&self, exclude: impl Fn(&TreePath, &Facts) -> bool) -> io::Result<Listing> {
+        self.list_from(&TreePath::default(), exclude)
+    }
+
+    /// `start` and all below it.
+    pub fn list_from(
+        &self,
+        start: &TreePath,
+        exclude: impl Fn(&TreePath, &Facts) -> bool,
+    ) -> io::Result<Listing> {
         let mut listing = Listing::default();
-        let mut waiting = vec![(TreePath::default(), Facts::at(&self.base, &self.top)?)];
+        let mut waiting = vec![(start.clone(), self.facts(start)?.ok_or(io::ErrorKind::NotFound)?)];
         while let Some((path, facts)) = waiting.pop() {
             if !path.is_top() && exclude(&path, &facts) {
                 listing.excluded.push(path);
@@ -108,10 +159,13 @@ impl Tree {
                 FileType::RegularFile | FileType::Symlink => {}
                 FileType::Directory if self.children(&path, &mut waiting).unwrap_or(false) => {}
                 FileType::Directory => listing.unread.push(path.clone()),
-                _ => continue,
+                _ => {
+                    listing.special.push(path);
+                    continue;
+                }
             }
             listing.entries.insert(path, facts);
-            if listing.entries.len() + waiting.len() > MAX_ENTRIES {
+            if listing.entries.len() + listing.special.len() + waiting.len() > MAX_ENTRIES {
                 return Err(io::Error::other(format!("it holds more than {MAX_ENTRIES} files")));
             }
         }
@@ -144,6 +198,10 @@ impl Tree {
 }
 
 impl Facts {
+    pub fn is_folder(&self) -> bool {
+        self.kind == FileType::Directory
+    }
+
     /// `name` is a single name, or empty for `folder` itself.
     pub fn at(folder: impl AsFd, name: impl rustix::path::Arg) -> io::Result<Self> {
         let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
@@ -159,6 +217,7 @@ impl Facts {
             is_mount: found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
             inode: found.stx_ino,
             size: found.stx_size,
+            links: found.stx_nlink,
             changed: (found.stx_ctime.tv_sec, found.stx_ctime.tv_nsec),
         })
     }

@@ -5,6 +5,7 @@
 use std::io::{self, BufReader, BufWriter, Read, Write};
 
 use rustix::fs::{Timespec, Timestamps, UTIME_OMIT};
+use serde::{Deserialize, Serialize};
 
 use super::path::{Bytes, MAX_PATH_BYTES, TreePath};
 
@@ -26,7 +27,7 @@ pub(super) enum Record {
     Unread,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Attributes {
     pub mode: u32,
     /// Seconds and nanoseconds.

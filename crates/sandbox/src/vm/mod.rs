@@ -16,6 +16,7 @@ mod platform;
 mod protocol;
 mod qmp;
 mod relay;
+mod reviewing;
 mod running;
 mod save;
 mod shares;

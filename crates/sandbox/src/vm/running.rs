@@ -21,6 +21,7 @@ use super::kit::Kit;
 use super::link::{Stream, locked};
 use super::machine::{self, Origin};
 use super::protocol::{self, Metrics, Preparation, Request};
+use super::reviewing::{Checkpoints, Keeping};
 use super::shares::{self, CopiedOut, Share, Trees};
 use super::sightings::Sightings;
 use super::snapshot::{DISK_FILE, IMAGE_FILE, Snapshot};
@@ -31,6 +32,7 @@ use crate::error::{Result, SandboxError, Step};
 use crate::image::Furnishing;
 use crate::limits::{Applied, Mechanism};
 use crate::trace::Tracing;
+use crate::transfer::{Baseline, Report, apply_changes};
 use crate::wall::{RaisedWall, WallPlan};
 use crate::worker::Worker;
 
@@ -65,6 +67,8 @@ pub struct Vm {
     processes: Option<u32>,
     unread: Vec<PathBuf>,
     adoptable: Mutex<Option<([Stream; 3], Streams)>>,
+    keeping: Option<Keeping>,
+    checkpoints: Mutex<Option<Checkpoints>>,
     killed: OnceLock<()>,
     sightings: Option<Sightings>,
     _clock: Worker,
@@ -163,8 +167,12 @@ impl Starting {
             unread.extend(sent.map_err(|error| jail.link.failure().map_or(error, failed))?);
         }
         let running: Option<Streams> = protocol::receive_reply(&stream).map_err(failed)?;
+        let keeping = trees.keeping(&jail.link, files.snapshot.shape().disk);
+        let checkpoints = keeping.clone().map(Keeping::repeat).transpose().map_err(failed)?;
 
         Ok(Vm {
+            keeping,
+            checkpoints: Mutex::new(checkpoints),
             _clock: clock::keep_right(Arc::clone(&jail.link)).map_err(failed)?,
             control: Arc::new(Control::new(jail)),
             processes: plan.processes,
@@ -267,17 +275,29 @@ impl Vm {
     pub fn end(&self, set_aside: &Path) -> Ended {
         let jail = &self.control.jail;
         let metrics = self.control.finish();
-        let copy = |(slot, baseline): (u32, &crate::transfer::Baseline)| {
+        if metrics.is_err() {
+            jail.sandbox.end();
+        }
+        drop(locked(&self.checkpoints).take());
+        let copy = |(slot, baseline): (u32, &Baseline)| {
             let source = baseline.source().to_owned();
-            let outcome = match metrics {
-                Ok(_) => {
+            let keeping = self.keeping.as_ref().filter(|keeping| keeping.slot == slot);
+            let outcome = match (&metrics, keeping) {
+                (Ok(_), Some(keeping)) => keeping.keep().map(|()| Report::default()),
+                (Ok(_), None) => {
                     let place = set_aside.join(source.file_name().unwrap_or_default());
                     let max_bytes = self.files.snapshot.shape().disk;
-                    shares::copy_out(&jail.link, slot, baseline, &place, max_bytes)
+                    shares::request_changes(&jail.link, slot, baseline)
+                        .and_then(|changes| apply_changes(baseline, changes, &place, max_bytes))
                 }
-                Err(_) => Err(SandboxError::new(
+                (Err(_), _) => Err(SandboxError::new(
                     format!("the changes to {} went with the VM", source.display()),
-                    "It is as you left it.",
+                    match keeping {
+                        Some(_) => {
+                            "It is as you left it. `stockade diff` shows any that were saved earlier."
+                        }
+                        None => "It is as you left it.",
+                    },
                 )),
             };
             CopiedOut { source, outcome }

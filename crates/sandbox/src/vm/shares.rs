@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::kit::files::replace;
 use super::link::{Link, Stream};
 use super::protocol::{self, Placement, Request, raw_path};
+use super::reviewing::{Keeping, Reviewed};
 use crate::error::{Result, SandboxError, Step};
 use crate::transfer::{self, Baseline, Report};
 
@@ -29,6 +30,8 @@ pub struct Share {
     pub writable: bool,
     /// What to leave out, and never to write to.
     pub hidden: Vec<PathBuf>,
+    /// The folder of a [`transfer::ChangeSet`], if changes are to wait there and not be applied.
+    pub review: Option<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -49,6 +52,8 @@ struct Tree {
     /// A clone's own plan decides this.
     #[serde(skip)]
     returns: bool,
+    #[serde(skip)]
+    reviewed: Option<Arc<Reviewed>>,
 }
 
 impl Trees {
@@ -70,7 +75,7 @@ impl Trees {
     /// A share that the guest holds already stays as it is there. `shares` are in mounting order.
     pub fn plan(&mut self, shares: &[Share]) -> Result<Vec<Placement>> {
         let mut next = self.0.len();
-        let place = |Share { source, target, writable, .. }: &Share| {
+        let place = |Share { source, target, writable, review, .. }: &Share| {
             let held = self.0.iter().rposition(|tree| tree.target == *target);
             if let Some(tree) = held.map(|slot| &mut self.0[slot]) {
                 if tree.baseline.source() != source {
@@ -84,6 +89,7 @@ impl Trees {
                     ));
                 }
                 tree.returns = *writable;
+                tree.reviewed = review.as_deref().map(Reviewed::open).transpose()?.map(Arc::new);
             }
             next += usize::from(held.is_none());
             let slot = held.unwrap_or_else(|| next - 1) as u32;
@@ -99,7 +105,9 @@ impl Trees {
 
     /// Returns what could not be read, and so is missing inside.
     pub fn send(&mut self, share: &Share, to: &Stream) -> Result<Vec<PathBuf>> {
-        let sent = transfer::send_tree(&share.source, &share.hidden, to);
+        let reviewed = share.review.as_deref().map(Reviewed::open).transpose()?.map(Arc::new);
+        let earlier = reviewed.as_ref().and_then(|reviewed| reviewed.earlier.as_ref());
+        let sent = transfer::send_tree(&share.source, &share.hidden, earlier, to);
         // If the guest gave up first, its reason is the better one.
         if sent.is_ok() || to.is_closed() {
             protocol::receive_reply::<()>(to).map_err(|cause| {
@@ -111,7 +119,12 @@ impl Trees {
         }
         let baseline = sent?;
         let unread = baseline.unread().collect();
-        self.0.push(Tree { target: share.target.clone(), baseline, returns: share.writable });
+        self.0.push(Tree {
+            target: share.target.clone(),
+            baseline,
+            returns: share.writable,
+            reviewed,
+        });
         Ok(unread)
     }
 
@@ -119,15 +132,27 @@ impl Trees {
         let slots = (0..).zip(&self.0);
         slots.filter(|(_, tree)| tree.returns).map(|(slot, tree)| (slot, &tree.baseline))
     }
+
+    /// The one whose changes are reviewed.
+    pub fn keeping(&self, link: &Arc<Link>, max_bytes: u64) -> Option<Keeping> {
+        (0..).zip(&self.0).filter(|(_, tree)| tree.returns).find_map(|(slot, tree)| {
+            let (reviewed, link) = (tree.reviewed.clone()?, Arc::clone(link));
+            Some(Keeping {
+                link,
+                slot,
+                baseline: Arc::new(tree.baseline.clone()),
+                reviewed,
+                max_bytes,
+            })
+        })
+    }
 }
 
-pub(super) fn copy_out(
+pub(super) fn request_changes(
     link: &Arc<Link>,
     slot: u32,
     baseline: &Baseline,
-    set_aside: &Path,
-    max_bytes: u64,
-) -> Result<Report> {
+) -> Result<impl Read + use<>> {
     let ask = || {
         let [stream] = link.open()?;
         stream.set_patience(Some(LISTING_PATIENCE));
@@ -135,8 +160,7 @@ pub(super) fn copy_out(
     };
     let stream =
         ask().step(format_args!("copy the changes to {} out", baseline.source().display()))?;
-    let changes = Paced { stream, started: Instant::now(), bytes: 0 };
-    transfer::apply_changes(baseline, changes, set_aside, max_bytes)
+    Ok(Paced { stream, started: Instant::now(), bytes: 0 })
 }
 
 struct Paced {

@@ -11,6 +11,7 @@ pub mod manual;
 pub mod mcp;
 pub mod policy;
 pub mod ps;
+pub mod review;
 pub mod run;
 pub mod scan;
 pub mod secret;

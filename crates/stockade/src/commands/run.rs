@@ -84,7 +84,7 @@ pub fn attend(run: Run, mut console: Console, command: Vec<OsString>, quiet: boo
     let ending = run.start(command.clone(), console.streams()).map_err(Failure::launch).and_then(
         |process| console.attach(process, &|notice| run.heed(notice)).map_err(Failure::launch),
     );
-    let summary = console.while_busy(
+    let mut summary = console.while_busy(
         || run.finish(ending.as_ref().unwrap_or(&Ending::Lost)),
         |delay| heed_at_end(delay, quiet),
     );
@@ -94,6 +94,11 @@ pub fn attend(run: Run, mut console: Console, command: Vec<OsString>, quiet: boo
         say(summary::describe(&summary));
     } else if let Some(problem) = summary::problem(&summary) {
         say(problem);
+    }
+    let has_exited = matches!(summary.outcome, stockade_runtime::Outcome::Exited(_));
+    let review = summary.review.take();
+    if review.is_some_and(|closed| !super::review::conclude(closed, quiet, has_exited)) {
+        return Ok(ExitCode::from(stockade_runtime::Outcome::ChangesLost.status()));
     }
     console.pass_on_ctrl_c(summary.outcome.status());
     Ok(ExitCode::from(summary.outcome.status()))

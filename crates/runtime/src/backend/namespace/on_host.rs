@@ -53,11 +53,13 @@ impl Starting for OnHost {
         if let Some(saved) = blueprint.saved {
             refill(&mut layout.entries, &own, saved);
         }
+        blueprint.review.map(|review| review.divert(&mut layout.entries)).transpose()?;
 
         let (hostname, warnings) = (blueprint.name.into(), super::identity_warnings(&self.0));
         let plan = Plan { hostname, guest, wall, root: Root::Kernel, entries: layout.entries };
         let starting = self.0.traced(blueprint.tracing.clone());
         let (sandbox, wall) = starting.finish(plan, &blueprint.policy.network.address_rules())?;
+        blueprint.review.map(|review| review.attend(&sandbox)).transpose()?;
         let files = Files::Host(HostFiles { installs: layout.installs, own });
         let backend = Box::new(Running { sandbox, files });
         Ok(Built { backend, wall, variables: layout.variables, warnings })

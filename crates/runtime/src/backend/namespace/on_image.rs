@@ -29,7 +29,7 @@ impl Starting for OnImage {
         let account = crate::backend::account(&image, &blueprint.policy.sandbox)?;
         let guest = Guest { uid: account.uid, gid: account.gid };
         let variables = account.variables(image.config());
-        let entries = blueprint.shares()?.over_image(&account.home)?;
+        let mut entries = blueprint.shares()?.over_image(&account.home)?;
         let shared = entries.iter().filter(|entry| matches!(entry.content, Content::Shared { .. }));
         let wall = blueprint.wall_plan();
         let furnishing = Furnishing {
@@ -39,6 +39,7 @@ impl Starting for OnImage {
             trust: blueprint.trust,
             shared: shared.map(|entry| entry.target.clone()).collect(),
         };
+        blueprint.review.map(|review| review.divert(&mut entries)).transpose()?;
         let mut warnings = super::identity_warnings(&starting);
         warnings.extend((!starting.identity().has_several_ids()).then(|| ONE_USER_WARNING.into()));
 
@@ -49,6 +50,7 @@ impl Starting for OnImage {
         root.install(&mut plan, furnishing);
         let starting = starting.traced(blueprint.tracing);
         let (sandbox, wall) = starting.finish(plan, &blueprint.policy.network.address_rules())?;
+        blueprint.review.map(|review| review.attend(&sandbox)).transpose()?;
         let backend = Box::new(Running { sandbox, files: Files::Image(root) });
         Ok(Built { backend, wall, variables, warnings })
     }

@@ -16,8 +16,6 @@ use crate::backend::{self, Blueprint, Built, Starting};
 use crate::{RuntimeError, images};
 
 const DEFAULT_IMAGE: &str = "base";
-/// The rest are counted.
-const MAX_UNREAD_NAMED: usize = 3;
 
 struct Chosen {
     kit: Kit,
@@ -93,7 +91,11 @@ impl Starting for Chosen {
             None => self.booted(home, settings, &blueprint.trust)?,
         };
         let entries = blueprint.shares()?.over_image(&occupant.account.home)?;
-        let shares = shares(entries, home);
+        let mut shares = shares(entries, home);
+        if let Some(workspace) = shares.iter_mut().find(|share| share.target == blueprint.workspace)
+        {
+            workspace.review = blueprint.review.map(|review| review.folder().into());
+        }
         let network = (blueprint.wall_plan(), &policy.network.address_rules()[..]);
         let (starting, wall) =
             vm::Starting::new(self.kit, snapshot, &home.run_dir()?, settings.cpus, network)?;
@@ -113,7 +115,8 @@ impl Starting for Chosen {
         })?;
 
         let emulated = (self.accelerator == Accelerator::Tcg).then(|| EMULATION_WARNING.into());
-        let warnings = emulated.into_iter().chain(unread_warning(&vm)).collect();
+        let unread = backend::unread_warning(vm.unread().iter().map(|path| &**path));
+        let warnings = emulated.into_iter().chain(unread).collect();
         let variables = occupant.account.variables(&occupant.config);
         let set_aside = home.state_dir().join("set-aside").join(blueprint.name);
         let backend = Box::new(Running { vm, occupant, set_aside, image });
@@ -170,7 +173,7 @@ impl Chosen {
 fn shares(entries: Vec<Entry>, home: &Home) -> Vec<Share> {
     let share = |Entry { target, content }| match content {
         Content::Shared { source, writable } => {
-            Some(Share { source, target, writable, hidden: home.private_paths() })
+            Some(Share { source, target, writable, hidden: home.private_paths(), review: None })
         }
         _ => None,
     };
@@ -187,13 +190,4 @@ fn shares(entries: Vec<Entry>, home: &Home) -> Vec<Share> {
         }
     }
     shares
-}
-
-fn unread_warning(vm: &vm::Vm) -> Option<String> {
-    let named: Vec<_> = vm.unread().iter().take(MAX_UNREAD_NAMED).collect();
-    let more = match vm.unread().len() - named.len() {
-        0 => String::new(),
-        count => format!(" and {count} more"),
-    };
-    (!named.is_empty()).then(|| format!("{named:?}{more} could not be read, and so not copied in"))
 }

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use stockade_policy::Flags;
+use stockade_policy::{Flags, WorkspaceMode};
 use stockade_sandbox::agent::{self, Ending, Streams};
 use stockade_sandbox::image::{Account, Image};
 use stockade_store::escape;
@@ -81,11 +81,13 @@ pub(super) fn policy(build: &Build<'_>, flags: Flags, workspace: &Path) -> Resul
         isolation: Some("namespace".into()),
         user: Some("root".into()),
         workspace: Some(workspace.into()),
-        workspace_mode: Some("readonly".into()),
         ..flags
     };
-    policy_files::load(build.home, build.policy_file.as_deref(), &flags, workspace)
-        .map_err(|error| RuntimeError::invalid(error.to_string(), "Nothing was built."))
+    let mut loaded =
+        policy_files::load(build.home, build.policy_file.as_deref(), &flags, workspace)
+            .map_err(|error| RuntimeError::invalid(error.to_string(), "Nothing was built."))?;
+    loaded.policy.sandbox.set_workspace_mode(WorkspaceMode::Readonly);
+    Ok(loaded)
 }
 
 fn run_one(

@@ -6,6 +6,7 @@
 
 mod connect;
 mod mode;
+mod rename;
 
 use std::io;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use crate::notify::{Listener, Thread};
 use crate::trace::{Tracer, Tracing};
 pub(super) use connect::Connects;
 pub(super) use mode::Modes;
+pub(super) use rename::Renames;
 
 /// Each call that may block takes a thread.
 const MAX_WAITING_CALLS: usize = 256;
@@ -28,6 +30,7 @@ pub(super) struct Broker {
     pub options: Options,
     pub connects: Connects,
     pub modes: Modes,
+    pub renames: Option<Renames>,
 }
 
 impl Broker {
@@ -44,7 +47,7 @@ impl Broker {
                 tracer.observe(&self.listener, &notice);
             }
             if !is_brokered(&notice.data) {
-                self.listener.let_continue(notice.id);
+                self.let_continue(&notice);
                 continue;
             }
             let broker = Arc::clone(&self);
@@ -54,6 +57,23 @@ impl Broker {
                 self.listener.reply(notice.id, Err(Errno::AGAIN.into()));
             }
         }
+    }
+
+    /// If a folder cannot be made movable, the kernel gives the caller its own error.
+    fn let_continue(self: &Arc<Self>, notice: &libc::seccomp_notif) {
+        let id = notice.id;
+        let folders = self.renames.as_ref().map_or(Vec::new(), |renames| renames.folders(notice));
+        if !folders.is_empty() && Arc::strong_count(self) <= MAX_WAITING_CALLS {
+            let broker = Arc::clone(self);
+            let prepare = move || {
+                let _ = broker.renames.as_ref().map(|renames| renames.make_movable(&folders, id));
+                broker.listener.let_continue(id);
+            };
+            if Builder::new().spawn(prepare).is_ok() {
+                return;
+            }
+        }
+        self.listener.let_continue(id);
     }
 
     fn carry_out(&self, notice: &libc::seccomp_notif) -> io::Result<()> {

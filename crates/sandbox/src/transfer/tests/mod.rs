@@ -1,6 +1,7 @@
 //! A folder stands in for the guest, and a buffer for the stream.
 
 mod hostile;
+mod pending;
 mod round_trip;
 
 use std::collections::BTreeMap;
@@ -34,7 +35,7 @@ impl Scene {
 
     fn copy_in(&self, hidden: &[PathBuf]) -> (Baseline, Manifest) {
         let mut stream = Vec::new();
-        let baseline = send_tree(&self.host, hidden, &mut stream).unwrap();
+        let baseline = send_tree(&self.host, hidden, None, &mut stream).unwrap();
         let us = fs::metadata(&self.root).unwrap();
         let manifest = receive_tree(&stream[..], &self.guest, (us.uid(), us.gid())).unwrap();
         // As a snapshot stores it.

@@ -80,6 +80,9 @@ fn sandbox(settings: &SandboxSettings) -> Vec<Row> {
         user,
         workspace,
         workspace_mode,
+        apply,
+        continues,
+        review_layer,
         home,
         home_files,
         name,
@@ -102,6 +105,12 @@ fn sandbox(settings: &SandboxSettings) -> Vec<Row> {
     };
     add("workspace", &mut workspace.iter().map(|path| host_path(path)));
     add("workspace mode", &mut workspace_mode.iter().map(|mode| word(mode)));
+    let review = [
+        (*apply, "changes are applied WITHOUT ASKING when the command succeeds"),
+        (*continues, "each run starts on top of the pending changes"),
+        (*review_layer == stockade_policy::ReviewLayer::Copy, "the agent works on a copy"),
+    ];
+    add("review", &mut review.into_iter().filter(|(is_on, _)| *is_on).map(|(_, text)| text.into()));
     add(
         "mount",
         &mut mounts.iter().map(|mount| {

@@ -29,9 +29,18 @@ pub struct Options {
     /// The folder to work in, at the same path inside. Default: the current folder.
     #[arg(long, value_name = "DIR", help_heading = "Files")]
     workspace: Option<PathBuf>,
-    /// Whether the agent's writes reach the workspace. Default: direct.
-    #[arg(long, value_name = "direct|readonly", help_heading = "Files")]
+    /// What becomes of writes to the workspace. Default: review, where they wait for `apply`.
+    #[arg(long, value_name = "review|direct|readonly", help_heading = "Files")]
     workspace_mode: Option<String>,
+    /// Apply the changes if the command succeeds, all but flagged files and conflicts.
+    #[arg(long, help_heading = "Files")]
+    apply: bool,
+    /// Start on top of this workspace's newest pending changes, and take them over.
+    #[arg(long = "continue", help_heading = "Files")]
+    continues: bool,
+    /// What takes the writes in review mode. Default: auto, an overlay where one works.
+    #[arg(long, value_name = "auto|copy", help_heading = "Files")]
+    review_layer: Option<String>,
     /// Share another path, read-only unless `:rw` follows.
     #[arg(long, value_name = "SRC[:DST][:rw]", help_heading = "Files")]
     mount: Vec<String>,
@@ -99,6 +108,9 @@ impl Options {
             image: self.image,
             user: self.user,
             workspace_mode: self.workspace_mode,
+            apply: self.apply,
+            continues: self.continues,
+            review_layer: self.review_layer,
             home: self.home,
             name: self.name,
             timeout: self.timeout,

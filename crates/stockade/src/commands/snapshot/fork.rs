@@ -12,7 +12,8 @@ use crate::output::{self, say};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Clones write to no folder of the host and publish no port. With no CMD they \
+    after_help = "Clones write to no folder of the host and publish no port: each one's changes to the \
+workspace wait for `stockade diff NAME`. With no CMD they \
 stay in the background, for `stockade exec`, until `stockade kill`."
 )]
 pub struct Args {
