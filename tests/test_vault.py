@@ -79,6 +79,8 @@ def test_no_state_file_holds_a_key_or_a_body(stockade, internet):
     sent, returned, marker = new_key(), new_key(), new_key()
     for name in ("api.test", "second.test"):
         internet.origin(name).handler = lambda r: Reply(f"{returned} {r.headers['Authorization']}")
+    # From a file, since a program's arguments are recorded.
+    stockade.write("body", sent)
     shell = stockade.shell(BIND, "--secret=SECOND@second.test", env={"SECOND": passed})
 
     def state() -> bytes:
@@ -87,7 +89,7 @@ def test_no_state_file_holds_a_key_or_a_body(stockade, internet):
         return b"".join(path.read_bytes() for path in files)
 
     for name in ("api.test", "second.test"):
-        answer = curl(shell, "--oauth2-bearer", DECOY, "-d", sent, f"https://{name}/{marker}")
+        answer = curl(shell, "--oauth2-bearer", DECOY, "-d", "@body", f"https://{name}/{marker}")
         assert returned in answer.body
     while_running = state()
     shell.wait().ok()

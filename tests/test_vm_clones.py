@@ -49,6 +49,7 @@ def test_processes_memory_and_disk_carry_on_in_each_clone(vm):
     assert first[2] != second[2]
     assert differ_in_every_line(" ".join(first[4:]), " ".join(second[4:]))
     assert (vm.workspace / "made").read_text() == "before\n"
+    assert len({event["sandbox_id"] for event in vm.audit(path="/usr/bin/od")}) == 3
 
 
 @only_as("user")

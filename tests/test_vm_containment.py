@@ -1,5 +1,6 @@
 """Root in a VM against the wall and the control channel, and QEMU's own jail."""
 
+import json
 import os
 import struct
 from pathlib import Path
@@ -8,6 +9,9 @@ import pytest
 
 from harness import only_as, wait_until
 from harness.vm_kit import is_alive, qemu_of
+
+# The host numbers streams as it opens them, and the preparation comes between these.
+REPORTS_STREAM, COMMAND_STREAM = 0, 2
 
 
 def data_frame(stream, payload):
@@ -84,7 +88,10 @@ def test_raw_frames_reach_the_wall_and_nothing_behind_it(vm, internet):
     [
         ("crash", "Attempted to kill init"),
         (b"\x1b[2J garbage".hex(), "broke the control protocol: a frame is of no known kind"),
-        (data_frame(1, b"\xff" * 4).hex(), "broke the control protocol: a message is too long"),
+        (
+            data_frame(COMMAND_STREAM, b"\xff" * 4).hex(),
+            "broke the control protocol: a message is too long",
+        ),
     ],
     ids=["agent killed", "garbage", "garbage in a stream"],
 )
@@ -103,6 +110,21 @@ def test_meddling_with_the_agent_ends_that_sandbox_cleanly(vm, meddling, reason)
     assert vm.recorded(rule="sandbox.end", sandbox="box")["detail"]["outcome"] == "lost"
     bystander.do("true").ok()
     vm.cli("audit", "verify").ok()
+
+
+@only_as("user")
+def test_invented_reports_are_marked_and_malformed_ones_end_only_the_reports(vm):
+    use = {"action": "Write", "path": "/invented", "pid": 1, "is_unverified": False}
+    report = json.dumps({"File": use}).encode()
+    frame = data_frame(REPORTS_STREAM, len(report).to_bytes(4, "little") + report + b"\xff" * 4)
+    shell = vm.shell("--user=root")
+
+    shell.do(f"python3 {vm.client('meddle_with_agent.py')} {frame.hex()} &").ok()
+
+    vm.wait_for_event(rule="trace.interrupted")
+    assert vm.recorded(path="/invented")["detail"]["guest_reported"]
+    shell.do("touch later").ok()
+    assert "stopped reporting programs and files" in shell.wait().ok().stderr
 
 
 @only_as("user")

@@ -183,6 +183,7 @@ impl Launch<'_> {
                 .map(Into::into),
         })
         .map_err(RuntimeError::part)?;
+        activity.mask_with(gateway.clone());
         wall_link::serve(&gateway, listeners)?;
         let refusals = wall_link::record_refusals(refusals, gateway.clone(), audit.clone())
             .map_err(RuntimeError::io("follow the wall's log"))?;

@@ -1,5 +1,6 @@
 //! The gateway's only way to the audit log. Every event is scrubbed on its way through.
 
+mod arguments;
 mod fold;
 
 use std::collections::HashSet;

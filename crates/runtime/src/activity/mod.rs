@@ -5,9 +5,9 @@ mod places;
 
 use std::ffi::OsStr;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use stockade_gateway::Secrets;
+use stockade_gateway::{Gateway, Secrets};
 use stockade_guard::MIN_VALUE_BYTES;
 use stockade_policy::Policy;
 use stockade_sandbox::trace::{Action, FileUse, Program, Scope, Sighting, Traced, Tracing, text};
@@ -22,6 +22,8 @@ const MAX_COMMAND_BYTES: usize = 8 << 10;
 /// After this much, the guest waits for the log's writer. So these events never take more than a
 /// small part of the writer's queue, and a request always finds room there.
 const MAX_UNSTORED_BYTES: usize = 256 << 10;
+/// A restored VM's programs run for a moment before there is a gateway to mask their arguments.
+const MAX_EARLY_SIGHTINGS: usize = 128;
 
 pub(crate) struct Activity {
     traced: Traced,
@@ -29,12 +31,14 @@ pub(crate) struct Activity {
     audit: Chain,
     mask: CommandMask,
     secrets: Secrets,
+    gateway: OnceLock<Gateway>,
     is_guest_reported: bool,
     state: Mutex<State>,
 }
 
 struct State {
     ledger: Ledger,
+    early: Vec<Sighting>,
     unstored_bytes: usize,
     missed: u64,
     is_interrupted: bool,
@@ -68,10 +72,12 @@ impl Activity {
             is_guest_reported: is_vm,
             state: Mutex::new(State {
                 ledger,
+                early: Vec::new(),
                 unstored_bytes: 0,
                 missed: 0,
                 is_interrupted: false,
             }),
+            gateway: OnceLock::new(),
             mask,
         })
     }
@@ -81,8 +87,17 @@ impl Activity {
         let kept = self.places.shared.iter().cloned().chain([text(home)]).collect();
         // The tracer's thread may outlive the run, and must not keep its log or secrets alive.
         let activity = Arc::downgrade(self);
-        let report = Arc::new(move |sighting| _ = activity.upgrade().map(|it| it.take(sighting)));
+        let report = Arc::new(move |sighting| {
+            _ = activity.upgrade().map(|it| it.take(&mut it.state(), sighting))
+        });
         self.traced.is_any().then(|| Tracing { scope: Scope { traced: self.traced, kept }, report })
+    }
+
+    /// Nothing is recorded until this is called.
+    pub fn mask_with(&self, gateway: Gateway) {
+        let mut state = self.state();
+        self.gateway.get_or_init(|| gateway);
+        std::mem::take(&mut state.early).into_iter().for_each(|early| self.take(&mut state, early));
     }
 
     /// Records what was left out, and returns lines for the summary. The sandbox must have ended.
@@ -108,14 +123,15 @@ impl Activity {
         notes
     }
 
-    fn take(&self, sighting: Sighting) {
-        let mut state = self.state();
+    fn take(&self, state: &mut State, sighting: Sighting) {
         match sighting {
+            _ if state.early.len() >= MAX_EARLY_SIGHTINGS => state.missed += 1,
+            early if self.gateway.get().is_none() => state.early.push(early),
             Sighting::Program(program) if self.traced.programs => {
-                self.offer(&mut state, Sort::Programs, || self.program_event(program));
+                self.offer(state, Sort::Programs, || self.program_event(program));
             }
             Sighting::Program(_) => {}
-            Sighting::File(file) => self.take_file(&mut state, file),
+            Sighting::File(file) => self.take_file(state, file),
             Sighting::Missed => state.missed += 1,
             Sighting::Interrupted if state.is_interrupted => {}
             Sighting::Interrupted => {
@@ -202,7 +218,9 @@ impl Activity {
                 *word = String::from_utf8_lossy(&scrubbed).into_owned();
             }
         }
-        self.mask.apply(words)
+        let mut words = self.mask.apply(words);
+        self.gateway.get().inspect(|gateway| gateway.mask_arguments(&mut words));
+        words
     }
 
     /// The operator named the shared folder, and short names need not wait for the index of secrets.

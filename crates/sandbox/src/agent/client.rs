@@ -110,11 +110,12 @@ impl Agent {
 
     /// The descriptor comes from the guest: check it before use.
     pub(crate) fn tcp_socket(&self, ipv6: bool) -> io::Result<OwnedFd> {
-        self.ask_for_descriptor(&Request::TcpSocket { ipv6 })
+        self.ask_for_descriptor(&Request::TcpSocket { ipv6 }, Some(AGENT_TIMEOUT))
     }
 
+    /// For inside a VM, where the host limits the wait.
     pub(crate) fn trace(&self, traced: Traced) -> io::Result<Listener> {
-        let listener = self.ask_for_descriptor(&Request::Trace(traced)).map(Listener::new);
+        let listener = self.ask_for_descriptor(&Request::Trace(traced), None).map(Listener::new);
         listener.map_err(|_| {
             io::Error::other(
                 "the guest's kernel has no seccomp to trace programs and files with. Use another \
@@ -123,9 +124,13 @@ impl Agent {
         })
     }
 
-    fn ask_for_descriptor(&self, request: &Request) -> io::Result<OwnedFd> {
+    fn ask_for_descriptor(
+        &self,
+        request: &Request,
+        timeout: Option<Duration>,
+    ) -> io::Result<OwnedFd> {
         let (reply, far) = Channel::pair()?;
-        reply.set_timeout(Some(AGENT_TIMEOUT))?;
+        reply.set_timeout(timeout)?;
         self.request(request, &[far.as_fd()])?;
         drop(far);
         next_fd(&mut reply.receive_with::<()>()?.1.into_iter())

@@ -110,8 +110,11 @@ pub(super) fn absolute(thread: Thread, Name { start, path }: &Name) -> io::Resul
 
 /// `/proc/self` would mean the tracer, if anyone.
 fn without_own_links(thread: Thread, path: PathBuf) -> io::Result<PathBuf> {
-    let own = ["/proc/self", "/proc/thread-self", "/dev"].map(|own| path.strip_prefix(own));
-    let Some(mut parts) = own.into_iter().flatten().next().map(Path::iter) else { return Ok(path) };
+    let devices = path.starts_with("/dev/fd").then_some("/dev");
+    let own = ["/proc/self", "/proc/thread-self"].into_iter().chain(devices);
+    let Some(mut parts) = own.flat_map(|own| path.strip_prefix(own)).next().map(Path::iter) else {
+        return Ok(path);
+    };
     let start = match parts.next().and_then(OsStr::to_str) {
         Some("root") => "/".into(),
         Some(link @ ("cwd" | "exe")) => fs::read_link(thread.entry(link))?,
