@@ -2,11 +2,13 @@
 
 import json
 import signal
+from collections.abc import Iterable, Iterator
 
 import httpx
+from declaw import Sandbox
 
-from harness.process import PATIENCE, Result
-from harness.stockade import Stockade, new_key
+from harness.process import PATIENCE, Result, wait_until
+from harness.stockade import CLIENTS, Stockade, new_key
 
 
 class Server:
@@ -52,3 +54,17 @@ class Server:
     def close_clients(self) -> None:
         for client in self._clients:
             client.close()
+
+
+def events(lines: Iterable[str]) -> Iterator[dict]:
+    """The data of each server-sent event."""
+    return (json.loads(line[5:]) for line in lines if line.startswith("data:"))
+
+
+def serve_port(server: Server, sandbox: Sandbox, port: int) -> str:
+    """Starts a web server inside that echoes each request, and returns its URL."""
+    sandbox.files.write("port_server.pl", (CLIENTS / "port_server.pl").read_text())
+    sandbox.commands.run(f"perl port_server.pl {port}", background=True, timeout=0)
+    url = sandbox.get_host(port)
+    wait_until(lambda: server.http.get(url).status_code == 200, "the server inside")
+    return url
