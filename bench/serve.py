@@ -1,6 +1,7 @@
-"""Measures `stockade serve` on the namespace back end: latency beside bubblewrap, a burst, memory."""
+"""Measures `stockade serve` with namespaces: latency beside bubblewrap, a burst and memory."""
 
 import argparse
+import codecs
 import json
 import os
 import shutil
@@ -165,6 +166,8 @@ def main() -> None:
     parser.add_argument("--account", choices=ACCOUNTS, default="unprivileged")
     options = parse_options(parser)
     leave_the_network()
+    # Python would load it late, when the unprivileged account may be unable to.
+    codecs.lookup("idna")
 
     print("| Measure | Result |\n|---|---|")
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:

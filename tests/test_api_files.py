@@ -1,5 +1,6 @@
 """A sandbox's files and ports, through Declaw's own SDK."""
 
+import json
 import socket
 
 import pytest
@@ -97,7 +98,8 @@ def test_a_secret_that_is_uploaded_or_passed_in_is_kept_from_the_model(stockade,
     box.files.write("notes", plain)
 
     words = "$(cut -d= -f2 .env) and $SERVICE_TOKEN and $(cat notes)"
-    body = f'{{\\"model\\":\\"m\\",\\"messages\\":[{{\\"role\\":\\"user\\",\\"content\\":\\"{words}\\"}}]}}'
+    chat = {"model": "m", "messages": [{"role": "user", "content": words}]}
+    body = json.dumps(chat).replace('"', r"\"")
     line = f'curl -sSf https://model.test/v1/chat/completions --json "{body}"'
     assert box.commands.run(line).exit_code == 0
 

@@ -157,8 +157,10 @@ def test_a_warm_sandbox_is_used_once_and_only_for_its_own_policy(stockade, serve
     site = internet.origin("site.test")
     server = serve("--pool=1")
 
+    def started() -> set[str]:
+        return {event["sandbox"] for event in stockade.audit(rule="sandbox.start")}
+
     def next_warm(known: set[str]) -> str:
-        started = lambda: {event["sandbox"] for event in stockade.audit(rule="sandbox.start")}  # noqa: E731
         (name,) = wait_until(lambda: started() - known, "a warm sandbox")
         # It is in the pool a moment after it answers.
         stockade.cli("exec", name, "--", "true").ok()

@@ -137,6 +137,13 @@ def test_tls_serves_both_versions_of_http(stockade, serve, internet):
     with pytest.raises(httpx.TransportError):
         server.http.get(f"http://{server.domain}/healthz")
 
+    renewed = internet.authority.issue_cert("other.test")
+    chain.write_bytes(renewed.cert_chain_pems[0].bytes())
+    assert server.client(None, verify=trust).get("/healthz").status_code == 200
+    key.write_bytes(renewed.private_key_pem.bytes())
+    with pytest.raises(httpx.ConnectError, match="mismatch"):
+        server.client(None, verify=trust).get("/healthz")
+
     swapped = stockade.cli("serve", f"--tls-cert={chain}", f"--tls-key={chain}")
     assert (swapped.status, "--tls-key" in swapped.stderr) == (2, True)
     weak = stockade.cli("serve", "--listen=0.0.0.0:0", env={"STOCKADE_API_KEY": "short"})
@@ -203,9 +210,10 @@ def test_a_restart_after_kill_9_marks_what_was_lost_and_spares_another_servers(s
     server.process.signal(signal.SIGKILL)
     server.process.wait()
     wait_until(lambda: stockade.host("pgrep", "-fx", "sleep 60123").status == 1, "it to die")
-    leftovers = lambda: [
-        len(list((stockade.state / f).iterdir())) for f in ("run", "layers", "live")
-    ]
+
+    def leftovers() -> list[int]:
+        return [len(list((stockade.state / name).iterdir())) for name in ("run", "layers", "live")]
+
     assert leftovers() == [2, 2, 2]
 
     again = serve()
@@ -216,7 +224,9 @@ def test_a_restart_after_kill_9_marks_what_was_lost_and_spares_another_servers(s
     assert spared.commands.run("true").exit_code == 0
     with pytest.raises(NotFoundException):
         Sandbox.connect(lost.sandbox_id)
-    neighbour.stop().ok()
+    neighbour.process.signal(signal.SIGKILL)
+    neighbour.process.wait()
+    assert again.http.get(f"/sandboxes/{spared.sandbox_id}").json()["end_reason"] == "lost"
     stockade.cli("audit", "verify").ok()
 
 

@@ -1,5 +1,6 @@
 //! Clears what killed supervisors left, without waiting for the next launch to do it.
 
+use stockade_sandbox::WorkFolder;
 use stockade_store::{Event, Home, Kind, Verdict, audit};
 
 use crate::{RuntimeError, control};
@@ -10,5 +11,6 @@ pub fn clear_leftovers(home: &Home) -> Result<(), RuntimeError> {
     audit::record_operator_action(home, Event::new(Kind::Sandbox, Verdict::Allow, "server.start"))?;
     control::sweep(home, &home.run_dir()?);
     stockade_sandbox::limits::clear_leftovers();
+    drop(WorkFolder::abandoned(&home.state_dir().join("layers"), ""));
     Ok(())
 }

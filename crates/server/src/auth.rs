@@ -11,6 +11,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
 
 use crate::keys::OPERATOR;
+use crate::rate::MAX_UNDER_WAY;
 use crate::{ApiError, App};
 
 pub const KEY_HEADER: &str = "x-api-key";
@@ -48,6 +49,10 @@ pub async fn require_key(State(app): State<App>, mut request: Request, next: Nex
         Ok(admitted) => admitted,
         Err(error) => return error.into_response(),
     };
+    let Some(place) = app.rates.place(&caller.owner) else {
+        let message = format!("{MAX_UNDER_WAY} of your requests are under way. Let some end");
+        return ApiError::too_many(message).code("rate_limited").retry_after(1).into_response();
+    };
     request.extensions_mut().insert(caller.clone());
     request.extensions_mut().insert(key.clone());
     let mut response = next.run(request).await;
@@ -56,7 +61,11 @@ pub async fn require_key(State(app): State<App>, mut request: Request, next: Nex
     if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
         return response;
     }
-    response.map(|body| Body::from_stream(body.into_data_stream().take_until(revoked(app, key))))
+    let end = async move {
+        revoked(app, key).await;
+        drop(place);
+    };
+    response.map(|body| Body::from_stream(body.into_data_stream().take_until(end)))
 }
 
 /// Resolves once the key no longer works.
@@ -72,7 +81,7 @@ pub fn presented_key(headers: &HeaderMap) -> Option<&str> {
     own.or_else(|| bearer(headers)).map(str::trim).filter(|key| !key.is_empty())
 }
 
-pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }

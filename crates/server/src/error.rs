@@ -95,6 +95,7 @@ impl From<RuntimeError> for ApiError {
         match error {
             RuntimeError::Audit(error) => error.into(),
             RuntimeError::Storage(error) => error.into(),
+            RuntimeError::Denied(_) => Self::forbidden(error).code("command_refused"),
             RuntimeError::Io { .. } => Self::unavailable(error),
             RuntimeError::Sandbox(error) if error.remedy.is_none() => Self::unavailable(error),
             _ => Self::unprocessable(error.to_string().replace('\n', ". ")),

@@ -17,6 +17,7 @@ mod sandboxes;
 mod serve;
 mod settings;
 mod time;
+mod tls;
 mod translate;
 
 use app::{App, blocking, new_id};

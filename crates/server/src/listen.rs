@@ -9,17 +9,14 @@ use hyper::server::conn::{http1, http2};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::{ServeError, TlsFiles};
+use crate::tls::Tls;
 
 /// More wait in the kernel.
 const MAX_CONNECTIONS: usize = 4096;
@@ -34,7 +31,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 #[derive(Clone)]
 pub struct Door {
     pub router: Router,
-    pub tls: Option<TlsAcceptor>,
+    pub tls: Option<Arc<Tls>>,
     pub stopping: CancellationToken,
     pub connections: TaskTracker,
 }
@@ -62,7 +59,7 @@ impl Door {
     async fn serve(self, stream: TcpStream) {
         let _ = stream.set_nodelay(true);
         let Some(tls) = &self.tls else { return self.serve_http1(stream).await };
-        match timeout(HANDSHAKE_PATIENCE, tls.accept(stream)).await {
+        match timeout(HANDSHAKE_PATIENCE, tls.acceptor().accept(stream)).await {
             Ok(Ok(stream)) if stream.get_ref().1.alpn_protocol() == Some(b"h2") => {
                 self.serve_http2(stream).await
             }
@@ -108,20 +105,4 @@ async fn drive<C: Future>(connection: C, stop: impl Future, wind_down: impl FnOn
         _ = stop => wind_down(connection.as_mut()),
     }
     connection.await;
-}
-
-pub fn tls_acceptor(files: &TlsFiles) -> Result<TlsAcceptor, ServeError> {
-    let unusable = |flag: &str, cause: &dyn std::fmt::Display| {
-        ServeError::Setting(format!("{flag} cannot be used: {cause}. It takes a file in PEM form"))
-    };
-    let chain = CertificateDer::pem_file_iter(&files.certificate).and_then(Iterator::collect);
-    let chain: Vec<_> = chain.map_err(|cause| unusable("--tls-cert", &cause))?;
-    let key = PrivateKeyDer::from_pem_file(&files.key);
-    let key = key.map_err(|cause| unusable("--tls-key", &cause))?;
-    let mut config = rustls::ServerConfig::builder_with_provider(stockade_gateway::tls_provider())
-        .with_safe_default_protocol_versions()
-        .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key))
-        .map_err(|cause| unusable("--tls-cert, with this key,", &cause))?;
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Arc::new(config).into())
 }

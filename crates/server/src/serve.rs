@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -13,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::keys::{KEY_VARIABLE, KeyError};
-use crate::listen::{Door, tls_acceptor};
+use crate::listen::Door;
+use crate::tls::Tls;
 use crate::{App, Settings, logging, routes, sandboxes};
 
 /// Of a key that the operator chose, where more than this machine can guess at it.
@@ -64,7 +66,7 @@ pub fn serve(
              {MIN_EXPOSED_KEY_BYTES} characters or more, or unset it to have a key made"
         )));
     }
-    let tls = settings.tls.as_ref().map(tls_acceptor).transpose()?;
+    let tls = settings.tls.clone().map(Tls::load).transpose()?.map(Arc::new);
     logging::start(settings.log);
     stockade_runtime::allow_many_descriptors();
     let runtime = stockade_runtime::shared::runtime()?;

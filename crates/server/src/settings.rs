@@ -19,6 +19,7 @@ pub struct Settings {
 }
 
 /// In PEM form.
+#[derive(Clone)]
 pub struct TlsFiles {
     pub certificate: PathBuf,
     pub key: PathBuf,

@@ -47,16 +47,19 @@ impl TlsFiles {
 
     fn read(&self) -> Result<TlsAcceptor, ServeError> {
         let unusable = |flag: &str, cause: &dyn Display| {
-            ServeError::Setting(format!("{flag} cannot be used: {cause}. It takes a file in PEM form"))
+            ServeError::Setting(format!(
+                "{flag} cannot be used: {cause}. It takes a file in PEM form"
+            ))
         };
         let chain = CertificateDer::pem_file_iter(&self.certificate).and_then(Iterator::collect);
         let chain: Vec<_> = chain.map_err(|cause| unusable("--tls-cert", &cause))?;
         let key = PrivateKeyDer::from_pem_file(&self.key);
         let key = key.map_err(|cause| unusable("--tls-key", &cause))?;
-        let mut config = rustls::ServerConfig::builder_with_provider(stockade_gateway::tls_provider())
-            .with_safe_default_protocol_versions()
-            .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key))
-            .map_err(|cause| unusable("--tls-cert, with this key,", &cause))?;
+        let mut config =
+            rustls::ServerConfig::builder_with_provider(stockade_gateway::tls_provider())
+                .with_safe_default_protocol_versions()
+                .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key))
+                .map_err(|cause| unusable("--tls-cert, with this key,", &cause))?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(Arc::new(config).into())
     }

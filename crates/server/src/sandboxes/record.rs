@@ -128,6 +128,10 @@ impl SandboxRecord {
         }
     }
 
+    pub(super) fn lost_at(self, end_at: Time) -> Self {
+        Self { end_at, end_reason: Some("lost".into()), ..self }
+    }
+
     pub(super) fn store(&self, app: &App) -> Result<(), ApiError> {
         Ok(app.store.put_quickly(KIND, &self.owner, &self.id, self)?)
     }
@@ -139,13 +143,11 @@ pub fn recover(app: &App) -> Result<(), ApiError> {
     let mut open: Vec<SandboxRecord> = app.store.list_all(KIND)?;
     open.retain(|record| record.end_reason.is_none());
     let runs = if open.is_empty() { Vec::new() } else { sandboxes::list(&app.home, true)? };
-    for mut record in open {
+    for record in open {
         let run = runs.iter().rfind(|run| run.name == record.id);
         if run.is_none_or(|run| run.state != SandboxState::Running) {
-            record.end_at = run.and_then(|run| run.ended).map_or(Time::now(), Time);
-            record.end_reason = Some("lost".into());
-            record.store(app)?;
             tracing::warn!(sandbox = record.id, owner = record.owner, "sandbox lost");
+            record.lost_at(run.and_then(|run| run.ended).map_or(Time::now(), Time)).store(app)?;
         }
     }
     stockade_runtime::clear_leftovers(&app.home)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use stockade_runtime::Run;
 use stockade_sandbox::agent::Ending;
-use stockade_store::{Event, Kind, Verdict};
+use stockade_store::{Event, Kind, Verdict, sandboxes};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -14,6 +14,7 @@ use tokio_util::task::TaskTracker;
 use super::record::{KIND, SandboxRecord, Terms};
 use super::served::{Served, killed};
 use crate::app::lock;
+use crate::time::Time;
 use crate::{ApiError, App, Caller, blocking, new_id};
 
 /// For each core. More at once only make each one slower.
@@ -96,10 +97,15 @@ impl App {
         if let Some(served) = self.sandboxes.get(caller, id) {
             return Ok(served.record());
         }
-        self.store.get(KIND, &caller.owner, id)?.ok_or_else(|| {
+        let record: SandboxRecord = self.store.get(KIND, &caller.owner, id)?.ok_or_else(|| {
             ApiError::not_found("no such sandbox. GET /sandboxes lists yours")
                 .code("sandbox_not_found")
-        })
+        })?;
+        // Another server held it, and may have died since this one started.
+        match record.end_reason.is_none() && sandboxes::find_running(&self.home, id)?.is_none() {
+            true => Ok(record.lost_at(Time::now())),
+            false => Ok(record),
+        }
     }
 
     /// The caller's, alive or not, as they were last stored. Oldest first.
@@ -195,13 +201,14 @@ impl App {
         }
         let served = Arc::new(Served::new(self, owner, run.handle(), terms));
         let (sandbox, template) = (&served.id, &served.terms.template);
-        let event = Event::new(Kind::Sandbox, Verdict::Allow, "api.create").detail("owner", owner);
-        served.handle.audit().note(event.detail("template", &**template));
         if let Err(error) = served.record().store(self) {
             served.handle.kill();
             run.finish(&Ending::Lost);
             return Err(error);
         }
+        // After the record, by which the owner's audit stream knows the sandbox.
+        let event = Event::new(Kind::Sandbox, Verdict::Allow, "api.create").detail("owner", owner);
+        served.handle.audit().note(event.detail("template", &**template));
         tracing::info!(sandbox, owner, template, "sandbox created");
         let mut state = lock(&self.sandboxes.state);
         state.starting.remove(&reservation.id);
