@@ -97,6 +97,15 @@ impl Connection {
     async fn serve_host_port(self, mut guest: Opening, permit: ConnectPermit) {
         let bound = Bound { destination: &self.destination, path: None, is_model: true };
         let mut origin = None;
+        if permit.http_only() {
+            return match timeout(limits::FIRST_BYTES_OTHER_PORT, guest.protocol()).await {
+                Ok(protocol @ (Protocol::Http1 | Protocol::Http2)) => {
+                    let is_http2 = protocol == Protocol::Http2;
+                    web::serve(self, guest.into_stream(), is_http2, Ok(permit)).await;
+                }
+                _ => self.refuse(&self.not_http()),
+            };
+        }
         if self.core.control.policy().inspects(bound) {
             match self.listen_to_both(&mut guest, &permit, &mut origin).await {
                 Ok(protocol @ (Protocol::Http1 | Protocol::Http2))
@@ -336,7 +345,7 @@ impl Connection {
             refused("as it is a web port")
                 .remedy("use another port, or add the host to network.passthrough if this is TLS")
         } else {
-            refused("as a secret, a path rule or the scope applies there")
+            refused("as a secret, an HTTP rule or the scope applies there")
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
-use stockade_policy::{CanonicalPath, ConnectPermit, Destination, Policy};
+use stockade_policy::{ConnectPermit, Destination, Policy, RequestPermit};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -22,7 +22,7 @@ pub enum Need {
     /// Bytes go there unread, which a later path rule would forbid.
     Relay(Destination),
     Dial(Destination, SocketAddr),
-    Request(Destination, CanonicalPath),
+    Request(Destination, Box<RequestPermit>),
     HostPort(u16),
     /// The secret of this name, which was sent there, is still in the vault.
     Secret(String, Destination),
@@ -201,9 +201,9 @@ impl Need {
             Self::Dial(to, address) => {
                 network.connect(to).is_ok_and(|permit| network.dial(&permit, *address).is_ok())
             }
-            Self::Request(to, path) => {
-                network.connect(to).is_ok_and(|permit| network.request(&permit, path).is_ok())
-            }
+            Self::Request(to, asked) => network
+                .connect(to)
+                .is_ok_and(|permit| network.request(&permit, asked.action(), asked.path()).is_ok()),
             Self::HostPort(port) => policy.sandbox.host_ports.contains(port),
             Self::Nothing | Self::Secret(..) => true,
         }

@@ -23,6 +23,11 @@ pub enum AddressClass {
 }
 
 impl AddressClass {
+    /// Where a company's own servers live.
+    pub(crate) fn is_private_network(self) -> bool {
+        matches!(self, Self::Private | Self::Shared | Self::UniqueLocal)
+    }
+
     pub(crate) fn describe(self) -> &'static str {
         match self {
             Self::Public => "a public address",

@@ -9,7 +9,7 @@ use ipnet::{IpNet, Ipv4Net};
 
 use crate::address::{self, AddressClass, classify};
 use crate::draft::{Draft, SHORTEST_SYNTHETIC_PREFIX, metadata_error};
-use crate::entry::{Entry, Target};
+use crate::entry::{Entry, Grant, Scheme, Target, Written};
 use crate::error::{Place, PolicyError};
 use crate::groups::Groups;
 use crate::host::{Host, Ports};
@@ -22,7 +22,7 @@ use crate::secret::SecretBinding;
 
 impl Draft {
     pub fn compile(&self, groups: &Groups) -> Result<Policy, PolicyError> {
-        let sandbox = self.sandbox_settings()?;
+        let mut sandbox = self.sandbox_settings()?;
         let synthetic_range = self.synthetic_range.unwrap_or(DEFAULT_SYNTHETIC_RANGE);
         let mut grants = Grants { synthetic_range, ..Grants::default() };
         grants.add_passthrough(&self.passthrough, groups)?;
@@ -40,7 +40,12 @@ impl Draft {
                 secrets.push(binding);
             }
         }
-        let Grants { mut rules, passthrough, brokered, mut warnings, .. } = grants;
+        let mut only = grants.only_rules(&self.only, groups)?;
+        only.extend(grants.open_local_registries(&mut sandbox)?);
+        if self.learn {
+            grants.add_learning();
+        }
+        let Grants { mut rules, passthrough, brokered, mirrors, mut warnings, .. } = grants;
         let mut deny = deny_rules("deny", &self.deny, &passthrough, groups, &mut warnings)?;
         if let Some(ScopeDraft { blocked, .. }) = &self.scope {
             deny.extend(deny_rules("scope.blocked", blocked, &passthrough, groups, &mut warnings)?);
@@ -58,6 +63,10 @@ impl Draft {
         let mut network = NetworkPolicy {
             allow: rules,
             deny,
+            only,
+            mirrors,
+            allows_packages: self.allow.iter().any(|entry| groups.leads_to_packages(entry)),
+            learn: self.learn,
             passthrough,
             brokered,
             routes,
@@ -129,6 +138,9 @@ struct Grants {
     rules: Vec<Rule>,
     passthrough: Vec<Pattern>,
     brokered: Vec<Pattern>,
+    mirrors: Vec<Pattern>,
+    /// Registries on the host's loopback, which are reached as host ports.
+    local_registries: Vec<Rule>,
     warnings: Vec<String>,
 }
 
@@ -136,10 +148,10 @@ impl Grants {
     /// Must come first, so that later grants are checked against these hosts.
     fn add_passthrough(&mut self, entries: &[Entry], groups: &Groups) -> Result<(), PolicyError> {
         for entry in entries {
-            if groups.expand(entry)?.iter().any(|written| written.prefix.is_some()) {
+            if groups.expand(entry)?.iter().any(|written| !written.granting().is_whole_host()) {
                 return Err(entry.place.error(
-                    "a passthrough host cannot have a path, since its TLS is not opened; keep \
-                     only the host",
+                    "a passthrough host cannot have a path or methods, since its TLS is not \
+                     opened; keep only the host",
                 ));
             }
         }
@@ -158,10 +170,91 @@ impl Grants {
             for written in groups.expand(entry)? {
                 let pattern = written.granting();
                 self.warnings.extend(written.warning(&pattern));
-                self.add(Rule { name: rule_name(list, entry, &pattern), pattern }, &entry.place)?;
+                let rule = Rule { name: rule_name(list, entry, &pattern), pattern };
+                match written.grant {
+                    Grant::Listed => self.add(rule, &entry.place)?,
+                    _ => self.add_registry(rule, &written, &entry.place)?,
+                }
             }
         }
         Ok(())
+    }
+
+    fn add_registry(
+        &mut self,
+        rule: Rule,
+        written: &Written,
+        place: &Place,
+    ) -> Result<(), PolicyError> {
+        let Pattern { hosts, ports, .. } = rule.pattern.clone();
+        if hosts.is_loopback() {
+            match (written.grant, written.scheme) {
+                (Grant::Mirror, Some(Scheme::Http)) => self.local_registries.push(rule),
+                _ => self.warnings.push(format!(
+                    "@packages leaves out {hosts}:{ports}, where it cannot allow reads alone; open \
+                     the port with --host-port {ports}"
+                )),
+            }
+            return Ok(());
+        }
+        let mirror = Pattern { hosts, ports, prefix: None, methods: None };
+        if written.grant == Grant::Mirror && !self.mirrors.contains(&mirror) {
+            self.mirrors.push(mirror);
+        }
+        self.add(rule, place)
+    }
+
+    /// Gives the rules that keep those ports to reads. One that policy opens itself stays wide.
+    fn open_local_registries(
+        &mut self,
+        sandbox: &mut SandboxSettings,
+    ) -> Result<Vec<Rule>, PolicyError> {
+        let mut rules = std::mem::take(&mut self.local_registries);
+        rules.retain(|rule| {
+            !sandbox.host_ports.iter().any(|port| rule.pattern.ports.contains(*port))
+        });
+        for rule in &rules {
+            if let Ports::Listed(ports) = &rule.pattern.ports {
+                crate::keys::add(&mut sandbox.host_ports, ports.iter().copied())?;
+            }
+        }
+        sandbox.check_ports().map_err(PolicyError::new)?;
+        Ok(rules)
+    }
+
+    /// Must come after every grant.
+    fn only_rules(&mut self, entries: &[Entry], groups: &Groups) -> Result<Vec<Rule>, PolicyError> {
+        let mut rules = Vec::new();
+        for entry in entries {
+            for written in groups.expand(entry)? {
+                let pattern = written.narrowing();
+                let named = pattern.as_denied();
+                if pattern.is_whole_host() {
+                    return Err(entry.place.error(format!(
+                        "{named} narrows nothing; give methods or a path, as in \"read {named}\""
+                    )));
+                }
+                check_path_is_visible(&pattern, &self.passthrough, &entry.place)?;
+                let is_allowed = pattern.hosts.is_loopback()
+                    || self.rules.iter().any(|rule| rule.pattern.shares_destination(&pattern));
+                if !is_allowed && matches!(entry.target, Target::Hosts(_)) {
+                    self.warnings.push(format!(
+                        "`only` narrows {}, which no entry allows; add it to `allow` too",
+                        pattern.hosts
+                    ));
+                }
+                rules.push(Rule { name: rule_name("only", entry, &named), pattern });
+            }
+        }
+        Ok(rules)
+    }
+
+    /// Must come last, so that the log names another rule where one allows the request.
+    fn add_learning(&mut self) {
+        let pattern = Pattern { hosts: Hosts::Any, ports: Ports::Any, prefix: None, methods: None };
+        self.rules.push(Rule { name: LEARN_RULE.into(), pattern });
+        self.warnings
+            .push("learning: every public host is open, so run only what you trust".into());
     }
 
     fn add_secret(&mut self, binding: &SecretBinding, place: &Place) -> Result<(), PolicyError> {
@@ -245,9 +338,7 @@ pub(crate) fn deny_rules(
             check_path_is_visible(&pattern, passthrough, &entry.place)?;
             warnings.extend(written.warning(&pattern));
             // All ports is the default here, so the name leaves out `:*`.
-            let ports = written.ports.filter(|ports| *ports != Ports::Any);
-            let named = Pattern { ports: ports.unwrap_or_else(Ports::web), ..pattern.clone() };
-            rules.push(Rule { name: rule_name(list, entry, &named), pattern });
+            rules.push(Rule { name: rule_name(list, entry, &pattern.as_denied()), pattern });
         }
     }
     Ok(rules)
@@ -265,11 +356,12 @@ fn check_path_is_visible(
     passthrough: &[Pattern],
     place: &Place,
 ) -> Result<(), PolicyError> {
-    let hides = |other: &&Pattern| pattern.prefix.is_some() && other.shares_destination(pattern);
+    let hides = |other: &&Pattern| !pattern.is_whole_host() && other.shares_destination(pattern);
     passthrough.iter().find(hides).map_or(Ok(()), |unopened| {
+        let part = if pattern.prefix.is_some() { "path" } else { "method" };
         Err(place.error(format!(
-            "the path in {pattern} cannot be checked, because the passthrough entry {unopened} \
-             leaves its TLS unopened; drop the path or the passthrough"
+            "the {part} in {pattern} cannot be checked, because the passthrough entry {unopened} \
+             leaves its TLS unopened; drop the {part} or the passthrough"
         )))
     })
 }
@@ -313,20 +405,23 @@ fn network_warnings(network: &NetworkPolicy) -> Vec<String> {
         ));
     }
     // A prefix narrows nothing beside a wider grant, which is easy to miss when a secret makes it.
-    for Rule { name, pattern } in network.allow.iter().filter(|rule| rule.pattern.prefix.is_some())
+    for Rule { name, pattern } in network.allow.iter().filter(|rule| !rule.pattern.is_whole_host())
     {
         let covers = |host: Host, wide: &Pattern| {
-            wide.prefix.is_none()
-                && wide.hosts.matches(&host)
-                && wide.ports.overlaps(&pattern.ports)
+            wide.is_whole_host() && wide.hosts.matches(&host) && wide.ports.overlaps(&pattern.ports)
         };
-        let is_wider =
-            |wide: &&Rule| pattern.hosts.single().is_some_and(|h| covers(h, &wide.pattern));
+        let is_wider = |wide: &&Rule| {
+            wide.name != LEARN_RULE
+                && pattern.hosts.single().is_some_and(|h| covers(h, &wide.pattern))
+        };
         if name.starts_with("allow:")
+            && name != "allow:@packages"
+            && !network.only.iter().any(|rule| rule.pattern.shares_destination(pattern))
             && let Some(wide) = network.allow.iter().find(is_wider)
         {
             warnings.push(format!(
-                "{pattern} limits nothing, because the rule {} allows every path there",
+                "{pattern} limits nothing, because the rule {} allows every path there; to narrow \
+                 that, list it under network.only",
                 wide.name
             ));
         }
@@ -345,6 +440,8 @@ fn own_loopback(pattern: &Pattern) -> String {
         pattern.hosts
     )
 }
+
+const LEARN_RULE: &str = "learn";
 
 /// Agents' SSRF guards refuse private, carrier-grade NAT, benchmarking and reserved addresses, so
 /// the range must look public. It is used inside the sandbox only.

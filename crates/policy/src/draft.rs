@@ -28,6 +28,8 @@ pub struct Draft {
     pub(crate) audit: AuditSettings,
     pub(crate) allow: Vec<Entry>,
     pub(crate) deny: Vec<Entry>,
+    pub(crate) only: Vec<Entry>,
+    pub(crate) learn: bool,
     pub(crate) passthrough: Vec<Entry>,
     pub(crate) trust: Vec<PathBuf>,
     pub(crate) routes: Vec<Route>,
@@ -74,6 +76,13 @@ impl Draft {
         for tool in tools {
             *tool = expand(Path::new(tool)).to_string_lossy().into_owned();
         }
+    }
+
+    /// Whether it needs to know the user's registries.
+    pub fn names_packages(&self, groups: &crate::Groups) -> bool {
+        let bound = self.secrets.iter().map(|secret| &secret.hosts);
+        let lists = [&self.allow, &self.deny, &self.only, &self.passthrough].into_iter();
+        lists.chain(bound).flatten().any(|entry| groups.leads_to_packages(entry))
     }
 
     /// The files whose contents are part of the policy.

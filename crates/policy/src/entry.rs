@@ -6,6 +6,7 @@ use ipnet::IpNet;
 
 use crate::error::{Place, PolicyError};
 use crate::host::{HostName, Ports, parse_address, parse_port, split_port};
+use crate::methods::Methods;
 use crate::path::PathPrefix;
 use crate::pattern::{Hosts, Pattern};
 use crate::text::trim_pasted;
@@ -14,6 +15,7 @@ use crate::text::trim_pasted;
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub target: Target,
+    pub methods: Option<Methods>,
     pub place: Place,
 }
 
@@ -32,6 +34,19 @@ pub(crate) struct Written {
     pub scheme: Option<Scheme>,
     /// The path and query as typed.
     pub target: String,
+    /// Filled in when an entry is expanded, from its own words and those of its groups.
+    pub methods: Option<Methods>,
+    pub grant: Grant,
+}
+
+/// How a host came to be in a list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Grant {
+    Listed,
+    /// By `@packages`, as a public registry or a download host.
+    Registry,
+    /// By `@packages`, from the user's own settings.
+    Mirror,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,10 +63,11 @@ impl Entry {
         let text = trim_pasted(text);
         let pieces: Vec<&str> = text.strip_suffix(',').unwrap_or(text).split(',').collect();
         // A password may hold any character, so whatever went wrong, such a line is not shown.
-        let may_hold_password = pieces.iter().any(|p| p.trim().rfind('@').is_some_and(|at| at > 0));
+        let may_hold_password =
+            pieces.iter().any(|piece| without_methods(piece).rfind('@').is_some_and(|at| at > 0));
         let fail = |message: String| place.error(message).without_line_if(may_hold_password);
 
-        if pieces.iter().any(|piece| has_userinfo(piece.trim())) {
+        if pieces.iter().any(|piece| has_userinfo(without_methods(piece))) {
             return Err(fail(USERINFO.into()));
         }
         let mut entries: Vec<Self> = Vec::new();
@@ -60,8 +76,16 @@ impl Entry {
             if follows_path && !piece.starts_with(' ') && !piece.contains("://") {
                 return Err(fail(COMMA_IN_PATH.into()));
             }
-            let target = Target::parse(trim_pasted(piece)).map_err(fail)?;
-            entries.push(Self { target, place: place.clone() });
+            let (methods, hosts) = Methods::split(trim_pasted(piece)).map_err(fail)?;
+            let target = Target::parse(hosts).map_err(fail)?;
+            if methods.is_some()
+                && matches!(&target, Target::Hosts(Written { scheme: Some(Scheme::Other(_)), .. }))
+            {
+                return Err(fail(
+                    "methods can limit HTTP only; keep just the host and port".into(),
+                ));
+            }
+            entries.push(Self { target, methods, place: place.clone() });
         }
         Ok(entries)
     }
@@ -116,7 +140,7 @@ impl Written {
                 return Err("this scheme has no known port; write HOST:PORT".into());
             }
         }
-        Ok(Self { hosts, ports, prefix, scheme, target: target.to_owned() })
+        Ok(Self { prefix, scheme, target: target.to_owned(), ..Self::new(hosts, ports) })
     }
 
     /// What the entry allows.
@@ -127,13 +151,20 @@ impl Written {
 
     /// What the entry denies. Whoever pastes `https://ads.example` means port 80 as well.
     pub fn denying(&self) -> Pattern {
+        // A registry's methods say what `@packages` grants, and do not soften its denial.
+        let methods = self.methods.clone().filter(|_| self.grant == Grant::Listed);
+        Pattern { methods, ..self.narrowing() }
+    }
+
+    /// What the entry narrows. No other port is left as a way round it.
+    pub fn narrowing(&self) -> Pattern {
         self.on(self.ports.clone().unwrap_or(Ports::Any))
     }
 
     /// Says so when a pasted URL means less or more than it seems to.
     pub fn warning(&self, pattern: &Pattern) -> Option<String> {
         let mut notes = Vec::new();
-        if let (Some(_), Some(prefix)) = (self.scheme, &self.prefix) {
+        if let (Some(_), Some(prefix), None) = (self.scheme, &self.prefix, &self.methods) {
             notes.push(format!(
                 "the URL's path is taken as a prefix, so only requests under {} match; write {} \
                  for the whole host",
@@ -148,8 +179,14 @@ impl Written {
         (!notes.is_empty()).then(|| format!("{pattern}: {}", notes.join("; ")))
     }
 
+    fn new(hosts: Hosts, ports: Option<Ports>) -> Self {
+        let (target, grant) = (String::new(), Grant::Listed);
+        Self { hosts, ports, prefix: None, scheme: None, target, methods: None, grant }
+    }
+
     fn on(&self, ports: Ports) -> Pattern {
-        Pattern { hosts: self.hosts.clone(), ports, prefix: self.prefix.clone() }
+        let (prefix, methods) = (self.prefix.clone(), self.methods.clone());
+        Pattern { hosts: self.hosts.clone(), ports, prefix, methods }
     }
 
     /// Reads `address/length[:port]`. Gives `None` for anything else, such as `address/path`.
@@ -174,8 +211,7 @@ impl Written {
             ));
         }
         let ports = range_port.map(parse_ports).transpose()?;
-        let hosts = Hosts::Network(network);
-        Ok(Some(Self { hosts, ports, prefix: None, scheme: None, target: String::new() }))
+        Ok(Some(Self::new(Hosts::Network(network), ports)))
     }
 }
 
@@ -216,6 +252,14 @@ pub(crate) fn group_name(text: &str) -> Result<String, String> {
             .into());
     }
     Ok(text.to_ascii_lowercase())
+}
+
+fn without_methods(piece: &str) -> &str {
+    let piece = trim_pasted(piece);
+    match piece.rsplit_once(' ') {
+        Some((words, group)) if group.starts_with('@') && !words.contains([':', '@']) => group,
+        _ => piece,
+    }
 }
 
 fn has_userinfo(text: &str) -> bool {

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::action::{Action, GitService};
 use crate::entry::{Scheme, Written};
 use crate::error::{Place, PolicyError};
 use crate::host::{Destination, Host, Ports};
 use crate::path::CanonicalPath;
+use crate::permit::ConnectPermit;
 use crate::policy::Policy;
 use crate::redact::{Bound, Treatment};
 use crate::refusal::Refusal;
@@ -21,12 +23,20 @@ pub struct Question {
     /// Absent when the question is about the connection alone.
     pub path: Option<CanonicalPath>,
     pub tls: bool,
+    pub action: Action,
 }
 
 impl Question {
-    /// Reads `HOST[:PORT][/PATH]` or a URL. The port is 443 unless one is given or implied.
+    /// Reads `[METHOD] HOST[:PORT][/PATH]` or a URL. The port is 443 unless one is given or
+    /// implied, and the method GET.
     pub fn parse(text: &str) -> Result<Self, PolicyError> {
         let text = trim_pasted(text);
+        let is_word =
+            |(word, _): &(&str, &str)| word.bytes().all(|b| b.is_ascii_alphabetic() || b == b'-');
+        let (method, text) = match text.split_once(' ').filter(is_word) {
+            Some((word, rest)) => (Some(word.to_ascii_uppercase()), rest.trim_start()),
+            None => (None, text),
+        };
         let place = Place::flag("explain", text);
         let fail = |cause: String| place.error(cause).without_line_if(text.contains('@'));
         // The path is judged as a guest's would be, so it must not be read as a rule's prefix.
@@ -42,18 +52,37 @@ impl Question {
             return Err(fail("ask about one host and port, with no `*`".into()));
         };
         let target = text[end..].split('#').next().unwrap_or_default();
+        let (method, target) = match method.as_deref() {
+            Some("READ") => (Some("GET"), target.to_owned()),
+            Some("GIT-FETCH") => (Some("POST"), git_endpoint(target, GitService::Fetch)),
+            Some("GIT-PUSH") => (Some("POST"), git_endpoint(target, GitService::Push)),
+            other => (other, target.to_owned()),
+        };
         let path = match written.scheme {
             Some(Scheme::Other(_)) => None,
-            None if target.is_empty() => None,
-            _ => Some(format!("/{}", target.strip_prefix('/').unwrap_or(target))),
+            None if target.is_empty() && method.is_none() => None,
+            _ => Some(format!("/{}", target.strip_prefix('/').unwrap_or(&target))),
         };
         let path = path.map(|path| CanonicalPath::parse(&path)).transpose();
+        let path = path.map_err(|refusal| fail(refusal.reason))?;
+        let websocket =
+            method == Some("WEBSOCKET") || ["ws://", "wss://"].iter().any(|s| text.starts_with(s));
+        let method = method.filter(|_| !websocket).unwrap_or("GET");
+        let action = match &path {
+            Some(path) => Action::of(method, path, std::iter::empty()),
+            None => Action::plain(method),
+        };
         Ok(Self {
             destination: Destination { host, port },
-            path: path.map_err(|refusal| fail(refusal.reason))?,
+            action: Action { websocket, ..action },
+            path,
             tls: written.scheme.map_or(port != 80, |scheme| scheme == Scheme::Https),
         })
     }
+}
+
+fn git_endpoint(repository: &str, service: GitService) -> String {
+    format!("{}/{}", repository.trim_end_matches('/'), service.as_str())
 }
 
 /// What a policy grants for a [`Question`].
@@ -74,10 +103,17 @@ pub struct Answer {
 }
 
 impl Policy {
+    /// As the gateway would judge a connection, to a port of the host's loopback too.
+    pub(crate) fn connect(&self, to: &Destination) -> Result<ConnectPermit, Refusal> {
+        let is_host_port =
+            self.sandbox.host_ports.contains(&to.port) && *to == Destination::host_port(to.port);
+        if is_host_port { self.host_port(to.port) } else { self.network.connect(to) }
+    }
+
     /// Resolves nothing, so a name that is allowed here may still lead to a refused address.
     pub fn explain(&self, question: &Question) -> Result<Answer, Refusal> {
-        let Question { destination, path, tls } = question;
-        let connection = self.network.connect(destination)?;
+        let Question { destination, path, tls, action } = question;
+        let connection = self.connect(destination)?;
         let bare = match destination.host {
             Host::Address(address) => Some((address, destination.port).into()),
             Host::Name(_) => None,
@@ -87,7 +123,7 @@ impl Policy {
         }
         let (rule, secrets) = match path {
             Some(path) => {
-                let request = self.network.request(&connection, path)?;
+                let request = self.request(&connection, action, path)?;
                 let permits = self.credentials_for(&request, *tls);
                 (request.rule, permits.iter().map(|permit| permit.binding.env.clone()).collect())
             }

@@ -14,6 +14,7 @@ use crate::secret_draft::{SecretDraft, variable_name};
 #[serde(default)]
 pub struct Flags {
     pub allow: Vec<String>,
+    pub learn: bool,
     pub secrets: Vec<String>,
     pub publish: Vec<String>,
     pub host_ports: Vec<String>,
@@ -68,6 +69,7 @@ impl Draft {
         for (flag, key, values) in by_key {
             values.iter().try_for_each(|text| self.apply_flag(flag, key, text, cwd))?;
         }
+        self.learn |= flags.learn;
         self.sandbox.emulate |= flags.emulate;
         self.audit.reads |= flags.trace_reads;
         self.audit.capture |= flags.capture;

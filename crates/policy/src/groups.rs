@@ -6,12 +6,15 @@ use std::path::Path;
 use crate::document::{Field, Node};
 use crate::entry::{Entry, Target, Written, group_name};
 use crate::error::{Place, PolicyError, nearest};
+use crate::methods::Methods;
+use crate::packages::{PACKAGES, Registry};
 use crate::reader::check_version;
 
 /// The groups that `@name` can refer to. The default has the built-in ones only.
 #[derive(Clone, Debug, Default)]
 pub struct Groups {
     defined: BTreeMap<String, Vec<Entry>>,
+    registries: Vec<Registry>,
 }
 
 impl Groups {
@@ -42,23 +45,42 @@ impl Groups {
     /// Every group's name, without the `@`.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let built_in = MODEL_PROVIDERS.iter().chain(OTHERS).map(|(name, _)| *name);
-        built_in.chain([ALL_MODELS]).chain(self.defined.keys().map(String::as_str))
+        built_in.chain([ALL_MODELS, PACKAGES]).chain(self.defined.keys().map(String::as_str))
     }
 
-    /// The hosts that an entry stands for. Each group is visited once, so cycles are harmless.
+    /// Says what `@packages` stands for. Until then it is empty.
+    pub fn set_registries(&mut self, registries: Vec<Registry>) {
+        self.registries = registries;
+    }
+
+    /// The hosts that an entry stands for.
     pub(crate) fn expand(&self, entry: &Entry) -> Result<Vec<Written>, PolicyError> {
+        self.walk(entry).map(|(hosts, _)| hosts)
+    }
+
+    pub(crate) fn leads_to_packages(&self, entry: &Entry) -> bool {
+        matches!(entry.target, Target::Group(_))
+            && self.walk(entry).is_ok_and(|(_, has_packages)| has_packages)
+    }
+
+    /// A group is visited once for each set of methods, so cycles are harmless.
+    fn walk(&self, entry: &Entry) -> Result<(Vec<Written>, bool), PolicyError> {
         let (mut hosts, mut visited) = (Vec::new(), BTreeSet::new());
         let mut pending = vec![entry.clone()];
-        while let Some(Entry { target, place }) = pending.pop() {
+        while let Some(Entry { target, methods, place }) = pending.pop() {
             match target {
-                Target::Hosts(written) => hosts.push(written),
-                Target::Group(name) if visited.insert(name.clone()) => {
-                    pending.extend(self.members(&name, &place)?.into_iter().rev());
+                Target::Hosts(written) => hosts.push(Written { methods, ..written }),
+                Target::Group(name) => {
+                    if visited.insert((name.clone(), methods.as_ref().map(Methods::to_string))) {
+                        let members = self.members(&name, &place)?.into_iter().rev();
+                        pending.extend(members.filter_map(|member| within(member, &methods)));
+                    }
                 }
-                Target::Group(_) => {}
             }
         }
-        Ok(hosts)
+        // A config file from before `@packages` may have a group of that name, which still holds.
+        let is_built_in = !self.defined.contains_key(PACKAGES);
+        Ok((hosts, is_built_in && visited.iter().any(|(name, _)| name == PACKAGES)))
     }
 
     fn define(&mut self, Field { name, place, node }: &Field) -> Result<(), PolicyError> {
@@ -84,6 +106,9 @@ impl Groups {
         if let Some(entries) = self.defined.get(name) {
             return Ok(entries.clone());
         }
+        if name == PACKAGES {
+            return self.registries.iter().map(|registry| registry.member(place)).collect();
+        }
         if let Some(list) = built_in(name) {
             return Entry::parse_list(&list, place);
         }
@@ -96,6 +121,15 @@ impl Groups {
         };
         Err(place.error(format!("unknown group @{name}; {hint}")))
     }
+}
+
+/// Methods in front of a group narrow its members, and never widen them.
+fn within(member: Entry, outer: &Option<Methods>) -> Option<Entry> {
+    let methods = match (&member.methods, outer) {
+        (Some(own), Some(outer)) => Some(own.shared_with(outer)?),
+        (own, outer) => own.clone().or(outer.clone()),
+    };
+    Some(Entry { methods, ..member })
 }
 
 fn built_in(name: &str) -> Option<String> {

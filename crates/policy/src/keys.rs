@@ -281,13 +281,28 @@ pub(crate) const NETWORK: &[Key] = &[
     Key {
         name: "allow",
         about: "Hosts, *.suffixes, addresses, ranges and @groups, with an optional :port and \
-                /path. The default ports are 80 and 443.",
-        shape: List(Text, |draft, value| add_entries(&mut draft.allow, value)),
+                /path. The default ports are 80 and 443. In front may stand HTTP methods, read, \
+                git-fetch, git-push or websocket, as in \"read example.com/docs\".",
+        shape: List(Text, |draft, value| add_rules(&mut draft.allow, value)),
     },
     Key {
         name: "deny",
         about: "Entries that win over every grant. With no port, all ports are denied.",
-        shape: List(Text, |draft, value| add_entries(&mut draft.deny, value)),
+        shape: List(Text, |draft, value| add_rules(&mut draft.deny, value)),
+    },
+    Key {
+        name: "only",
+        about: "Entries with methods or a path. A host named here gets these requests and no \
+                others, whatever allows it. They allow nothing by themselves.",
+        shape: List(Text, |draft, value| add_rules(&mut draft.only, value)),
+    },
+    Key {
+        name: "learn",
+        about: "For a trusted run: open every public host, and propose a policy at the end.",
+        shape: One(Flag, |draft, value| {
+            draft.learn = value.text == "true";
+            Ok(())
+        }),
     },
     Key {
         name: "passthrough",
@@ -321,7 +336,7 @@ const SECRET: &[Key] = &[
     Key {
         name: "hosts",
         about: "The hosts that may receive the value, over TLS. They are allowed too.",
-        shape: List(Text, |draft, value| add_entries(&mut secret(draft).hosts, value)),
+        shape: List(Text, |draft, value| add_rules(&mut secret(draft).hosts, value)),
     },
     Key {
         name: "name",
@@ -447,6 +462,16 @@ pub(crate) fn add<T: PartialEq>(
 }
 
 pub(crate) fn add_entries(list: &mut Vec<Entry>, value: &Setting) -> Result<(), PolicyError> {
+    let before = list.len();
+    add_rules(list, value)?;
+    if list[before..].iter().any(|entry| entry.methods.is_some()) {
+        return Err(value.error(format!("`{}` takes no methods; keep only the host", value.key)));
+    }
+    Ok(())
+}
+
+/// Entries that may have methods.
+fn add_rules(list: &mut Vec<Entry>, value: &Setting) -> Result<(), PolicyError> {
     list.extend(Entry::parse_list(value.text, value.place)?);
     Ok(())
 }

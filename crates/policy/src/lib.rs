@@ -4,6 +4,7 @@
 //! permits or a [`Refusal`]. Only this crate can make a permit, so code that demands one cannot run
 //! before the check did.
 
+mod action;
 mod address;
 mod audit;
 mod compile;
@@ -19,10 +20,13 @@ mod groups;
 mod guardian;
 mod home_files;
 mod host;
+mod http_rules;
 mod judge_keys;
 mod keys;
 mod mcp;
+mod methods;
 mod network;
+mod packages;
 mod path;
 mod pattern;
 mod permit;
@@ -43,6 +47,7 @@ mod secret_draft;
 mod text;
 mod units;
 
+pub use action::{Action, GitService};
 pub use address::{AddressClass, classify};
 pub use audit::AuditSettings;
 pub use draft::Draft;
@@ -59,6 +64,7 @@ pub use host::{Destination, Host, HostName, Ports};
 pub use ipnet::Ipv4Net;
 pub use mcp::{McpFlags, McpPolicy, OnChange};
 pub use network::{NetworkPolicy, Route, Rule};
+pub use packages::Registry;
 pub use path::CanonicalPath;
 pub use pattern::Pattern;
 pub use permit::{AttachPermit, ConnectPermit, DialPermit, NameGrant, RequestPermit};

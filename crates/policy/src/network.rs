@@ -8,8 +8,10 @@ use std::sync::Arc;
 use ipnet::{IpNet, Ipv4Net};
 use serde::Serialize;
 
+use crate::action::Action;
 use crate::address::{self, AddressClass, METADATA_STAND_IN, classify};
 use crate::host::{Destination, Host, HostName, Ports};
+use crate::http_rules::HttpRules;
 use crate::path::CanonicalPath;
 use crate::pattern::{Hosts, Pattern};
 use crate::permit::{ConnectPermit, DialPermit, NameGrant, RequestPermit};
@@ -22,6 +24,16 @@ pub struct NetworkPolicy {
     /// Includes what `passthrough` and secrets allow.
     pub(crate) allow: Vec<Rule>,
     pub(crate) deny: Vec<Rule>,
+    /// A host that is named here gets these requests and no others.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) only: Vec<Rule>,
+    /// The user's own registries, whose names may lead to private addresses.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) mirrors: Vec<Pattern>,
+    #[serde(skip)]
+    pub(crate) allows_packages: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) learn: bool,
     pub(crate) passthrough: Vec<Pattern>,
     /// Where secrets are bound.
     #[serde(skip)]
@@ -90,13 +102,14 @@ impl NetworkPolicy {
         if let Host::Address(address) = destination.host {
             self.check_bare_address(destination, address.to_canonical())?;
         }
-        let widest = matching(&self.allow, destination).min_by_key(|r| r.pattern.prefix.is_some());
+        let widest = self.grants(destination).min_by_key(|rule| !rule.pattern.is_whole_host());
         let rule = widest.ok_or_else(|| self.unlisted(destination))?;
         Ok(ConnectPermit {
             rule: rule.name.clone(),
             destination: destination.clone(),
             passthrough: self.passthrough.iter().any(|pattern| pattern.matches(destination)),
-            http_only: rule.pattern.prefix.is_some()
+            http_only: !rule.pattern.is_whole_host()
+                || matching(&self.only, destination).next().is_some()
                 || scope_reads_http
                 || matching(&self.deny, destination).next().is_some()
                 || self.brokered.iter().any(|pattern| pattern.matches(destination)),
@@ -104,41 +117,46 @@ impl NetworkPolicy {
         })
     }
 
-    /// May this path be requested? The permit may predate a withdrawal, so all rules are asked again.
+    /// May this be requested? The permit may predate a withdrawal, so all rules are asked again.
     pub fn request(
         &self,
         permit: &ConnectPermit,
+        action: &Action,
         path: &CanonicalPath,
     ) -> Result<RequestPermit, Refusal> {
         let destination = &permit.destination;
         let current = self.connect(destination)?;
-        let grant =
-            |rule| RequestPermit { rule, destination: destination.clone(), path: path.clone() };
-        let whole_host = matching(&self.allow, destination).any(|r| r.pattern.prefix.is_none());
-        if whole_host && matching(&self.deny, destination).next().is_none() {
-            return Ok(grant(current.rule));
-        }
-        let segments = path.segments().map_err(|cause| {
-            let reason = format!(
-                "{destination} has path rules, and this path has {cause}, which origins read in \
-                 different ways"
-            );
-            Refusal::new("ambiguous-path", reason)
-        })?;
-        let segments = Some(&segments);
-        if let Some(deny) =
-            matching(&self.deny, destination).find(|r| r.pattern.may_cover(segments))
-        {
-            return Err(denied(deny, format_args!("this path on {destination}")));
-        }
-        match matching(&self.allow, destination).find(|r| r.pattern.surely_covers(segments)) {
-            Some(rule) => Ok(grant(rule.name.clone())),
-            None => {
-                let reason = format!("this path is outside the prefixes allowed on {destination}");
-                let entry = format!("{}{}", entry_for(destination), path.suggested_prefix());
-                Err(Refusal::new("path-not-allowed", reason).with_remedy(allow_flag(entry)))
-            }
-        }
+        let rule = if current.http_only {
+            let rules = HttpRules {
+                destination,
+                allow: self.grants(destination).collect(),
+                deny: matching(&self.deny, destination).collect(),
+                only: matching(&self.only, destination).collect(),
+            };
+            rules.judge(action, path)?.name.clone()
+        } else {
+            current.rule
+        };
+        let (destination, path, action) = (destination.clone(), path.clone(), action.clone());
+        Ok(RequestPermit { rule, destination, path, action })
+    }
+
+    /// The HTTP rules for a port of the host's loopback, if `only` narrows it. Wildcards do not.
+    pub(crate) fn host_port_rules<'a>(&'a self, to: &'a Destination) -> Option<HttpRules<'a>> {
+        let naming = |rules: &'a [Rule]| -> Vec<&'a Rule> {
+            let names_it = |rule: &&Rule| {
+                rule.pattern.ports.contains(to.port) && rule.pattern.hosts.is_loopback()
+            };
+            rules.iter().filter(names_it).collect()
+        };
+        let only = naming(&self.only);
+        let rules = || HttpRules {
+            destination: to,
+            allow: only.clone(),
+            deny: naming(&self.deny),
+            only: only.clone(),
+        };
+        (!only.is_empty()).then(rules)
     }
 
     /// May the gateway dial `address`, which it found for the permit's destination?
@@ -200,12 +218,41 @@ impl NetworkPolicy {
         &self.deny
     }
 
+    pub fn only_rules(&self) -> &[Rule] {
+        &self.only
+    }
+
+    /// Whether `@packages` is allowed, so that the tools inside should be pointed at it.
+    pub fn allows_packages(&self) -> bool {
+        self.allows_packages
+    }
+
+    /// The registries of `@packages` whose names may lead to private addresses.
+    pub fn mirrors(&self) -> &[Pattern] {
+        &self.mirrors
+    }
+
+    /// Whether every public host is open, so that a policy can be proposed afterwards.
+    pub fn learns(&self) -> bool {
+        self.learn
+    }
+
     pub fn routes(&self) -> &[Route] {
         &self.routes
     }
 
+    /// A wildcard is for public hosts, so it must not widen what may be done at a private mirror.
+    fn grants<'a>(&'a self, to: &'a Destination) -> impl Iterator<Item = &'a Rule> {
+        let is_mirror = self.is_mirror(to);
+        matching(&self.allow, to).filter(move |r| !is_mirror || r.pattern.hosts.single().is_some())
+    }
+
+    fn is_mirror(&self, destination: &Destination) -> bool {
+        self.mirrors.iter().any(|mirror| mirror.matches(destination))
+    }
+
     fn connection_denies(&self) -> impl Iterator<Item = &Rule> {
-        self.deny.iter().filter(|rule| rule.pattern.prefix.is_none())
+        self.deny.iter().filter(|rule| rule.pattern.is_whole_host())
     }
 
     fn check_bare_address(&self, destination: &Destination, ip: IpAddr) -> Result<(), Refusal> {
@@ -247,11 +294,16 @@ impl NetworkPolicy {
         let opens = |Rule { pattern, .. }: &Rule| {
             let holds = |range: IpNet| range.contains(&ip) && address::is_wholly_restricted(range);
             // An address that is open under one path only is not open to names that lead there.
-            (pattern.prefix.is_none() || pattern.matches(destination))
+            (pattern.is_whole_host() || pattern.matches(destination))
                 && pattern.ports.contains(port)
                 && pattern.hosts.network().is_some_and(holds)
         };
-        if class == AddressClass::Public || routed || self.allow.iter().any(opens) {
+        let is_private_mirror = class.is_private_network() && self.is_mirror(destination);
+        if class == AddressClass::Public
+            || routed
+            || is_private_mirror
+            || self.allow.iter().any(opens)
+        {
             return Ok(());
         }
         let reason = format!("{}, which only an entry for that address or range opens", describe());
@@ -279,7 +331,7 @@ fn matching<'a>(rules: &'a [Rule], to: &'a Destination) -> impl Iterator<Item = 
     rules.iter().filter(|rule| rule.pattern.matches(to))
 }
 
-fn denied(rule: &Rule, what: impl std::fmt::Display) -> Refusal {
+pub(crate) fn denied(rule: &Rule, what: impl std::fmt::Display) -> Refusal {
     Refusal::new(&rule.name, format!("{what} is denied by the entry {}", rule.pattern))
 }
 
@@ -288,17 +340,17 @@ fn host_not_allowed(host: impl std::fmt::Display) -> Refusal {
 }
 
 /// The shortest entry that covers a destination.
-fn entry_for(destination: &Destination) -> String {
+pub(crate) fn entry_for(destination: &Destination) -> String {
     match destination.host {
         Host::Name(ref name) if Ports::web().contains(destination.port) => name.to_string(),
         _ => destination.to_string(),
     }
 }
 
-fn allow_flag(entry: impl ToString) -> String {
+pub(crate) fn allow_flag(entry: impl ToString) -> String {
     match entry.to_string() {
         // A shell would take the brackets of an IPv6 address for a glob.
-        entry if entry.starts_with('[') => format!("--allow '{entry}'"),
+        entry if entry.contains(['[', ' ']) => format!("--allow '{entry}'"),
         entry => format!("--allow {entry}"),
     }
 }

@@ -9,6 +9,7 @@ use std::fmt;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
+use crate::action::{Action, GitService};
 use crate::refusal::Refusal;
 use crate::text::narrow;
 
@@ -46,15 +47,33 @@ impl CanonicalPath {
         Segments::of(self.path())
     }
 
-    /// The first segments, for a remedy. Guest text reaches a shell this way, so only plain ones.
-    pub(crate) fn suggested_prefix(&self) -> String {
-        let is_plain = |segment: &&str| {
-            !segment.is_empty()
-                && segment.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.@%".contains(&b))
-        };
-        let segments = self.path().split('/').skip(1).take(SUGGESTED_SEGMENTS).take_while(is_plain);
-        segments.flat_map(|segment| ["/", segment]).collect()
+    /// The same, and it also fails if the request asks for another path in a header.
+    pub(crate) fn segments_for(&self, action: &Action) -> Result<Segments, &'static str> {
+        if action.rewrites_path { Err("a header that replaces it") } else { self.segments() }
     }
+
+    /// The first segments, for a remedy.
+    pub(crate) fn suggested_prefix(&self) -> String {
+        plain_segments(self.path()).take(SUGGESTED_SEGMENTS).flat_map(|name| ["/", name]).collect()
+    }
+
+    /// For a request of git's smart HTTP: its service, and the plain start of the repository's path.
+    pub(crate) fn git_request(&self, action: &Action) -> Option<(GitService, String)> {
+        let segments = self.segments_for(action).ok()?;
+        [GitService::Fetch, GitService::Push].into_iter().find_map(|service| {
+            let depth = segments.surely_repository(service, action)?.len();
+            let names = plain_segments(self.path()).take(depth);
+            Some((service, names.flat_map(|name| ["/", name]).collect()))
+        })
+    }
+}
+
+/// The leading segments that are safe in a shell and a policy file, where guest text ends up.
+pub(crate) fn plain_segments(path: &str) -> impl Iterator<Item = &str> {
+    path.split('/').skip(1).take_while(|segment| {
+        (1..=MAX_PLAIN_SEGMENT_BYTES).contains(&segment.len())
+            && segment.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.@%".contains(&b))
+    })
 }
 
 impl fmt::Display for CanonicalPath {
@@ -89,6 +108,62 @@ impl Segments {
         }
         Ok(segments)
     }
+
+    /// The repository's segments, if this is one of the two requests of a git service.
+    fn surely_repository(&self, service: GitService, action: &Action) -> Option<&[Vec<u8>]> {
+        if action.websocket || !action.overrides.is_empty() {
+            return None;
+        }
+        match (action.method.as_str(), self.strict.as_slice()) {
+            ("GET", [repository @ .., info, refs]) if info == b"info" && refs == b"refs" => {
+                (action.git == Some(service)).then_some(repository)
+            }
+            ("POST", [repository @ .., last]) if last == service.as_str().as_bytes() => {
+                action.git.is_none_or(|named| named == service).then_some(repository)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether every origin would take this for the service, on a repository under `prefix`.
+    pub(crate) fn is_surely_git(
+        &self,
+        service: GitService,
+        action: &Action,
+        prefix: Option<&PathPrefix>,
+    ) -> bool {
+        self.surely_repository(service, action).is_some_and(|repository| {
+            prefix.is_none_or(|prefix| holds_repository(&prefix.segments.strict, repository))
+        })
+    }
+
+    /// Whether some origin might.
+    pub(crate) fn may_be_git(
+        &self,
+        service: GitService,
+        action: &Action,
+        prefix: Option<&PathPrefix>,
+    ) -> bool {
+        let repository = match self.loose.as_slice() {
+            [repository @ .., last] if last == service.as_str() => repository,
+            [repository @ .., _, last] if last == "refs" && action.git == Some(service) => {
+                repository
+            }
+            _ => return false,
+        };
+        prefix.is_none_or(|prefix| holds_repository(&prefix.segments.loose, repository))
+    }
+}
+
+/// Git servers answer to a repository's name with and without `.git`.
+fn holds_repository<T: AsRef<[u8]> + PartialEq>(prefix: &[T], repository: &[T]) -> bool {
+    fn bare(name: &[u8]) -> &[u8] {
+        name.strip_suffix(b".git").unwrap_or(name)
+    }
+    repository.starts_with(prefix)
+        || prefix.split_last().zip(repository.split_last()).is_some_and(|(own, other)| {
+            own.1 == other.1 && bare(own.0.as_ref()) == bare(other.0.as_ref())
+        })
 }
 
 /// Whole leading segments of a path, from a rule.
@@ -194,3 +269,5 @@ const MAX_TARGET_BYTES: usize = 64 * 1024;
 const MAX_DECODINGS: usize = 4;
 /// Enough for `/owner/repository` or `/v1/chat`.
 const SUGGESTED_SEGMENTS: usize = 2;
+/// The longest name that GitHub gives a repository.
+const MAX_PLAIN_SEGMENT_BYTES: usize = 100;

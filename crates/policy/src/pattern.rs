@@ -6,16 +6,19 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Serialize, Serializer};
 
+use crate::action::Action;
 use crate::address;
 use crate::host::{Destination, Host, HostName, Ports};
+use crate::methods::Methods;
 use crate::path::{PathPrefix, Segments};
 
-/// Hosts, ports and perhaps a path prefix. It displays as an entry that means the same.
+/// Hosts, ports and perhaps a path prefix and methods. It displays as an entry that means the same.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pattern {
     pub(crate) hosts: Hosts,
     pub(crate) ports: Ports,
     pub(crate) prefix: Option<PathPrefix>,
+    pub(crate) methods: Option<Methods>,
 }
 
 impl Pattern {
@@ -32,6 +35,35 @@ impl Pattern {
     /// Whether some origin might take the path to be inside. `None` is an ambiguous path.
     pub(crate) fn may_cover(&self, path: Option<&Segments>) -> bool {
         self.prefix.as_ref().is_none_or(|prefix| path.is_none_or(|p| prefix.may_contain(p)))
+    }
+
+    /// Whether it covers every request, and so traffic that is not HTTP too.
+    pub(crate) fn is_whole_host(&self) -> bool {
+        self.prefix.is_none() && self.methods.is_none()
+    }
+
+    pub(crate) fn depends_on_path(&self) -> bool {
+        self.prefix.is_some() || self.methods.iter().any(|methods| methods.git().next().is_some())
+    }
+
+    /// Whether every origin would agree that the request is inside, by its method and its path.
+    pub(crate) fn surely_admits(&self, action: &Action, path: Option<&Segments>) -> bool {
+        let Some(methods) = &self.methods else { return self.surely_covers(path) };
+        let is_git = |git| path.is_some_and(|p| p.is_surely_git(git, action, self.prefix.as_ref()));
+        (methods.surely_include(action) && self.surely_covers(path)) || methods.git().any(is_git)
+    }
+
+    /// Whether some origin might take the request to be inside.
+    pub(crate) fn may_admit(&self, action: &Action, path: Option<&Segments>) -> bool {
+        let Some(methods) = &self.methods else { return self.may_cover(path) };
+        let is_git = |git| path.is_none_or(|p| p.may_be_git(git, action, self.prefix.as_ref()));
+        (methods.may_include(action) && self.may_cover(path)) || methods.git().any(is_git)
+    }
+
+    /// As it is written in a list where no port means all ports.
+    pub fn as_denied(&self) -> Self {
+        let ports = if self.ports == Ports::Any { Ports::web() } else { self.ports.clone() };
+        Self { ports, ..self.clone() }
     }
 
     pub(crate) fn shares_destination(&self, other: &Self) -> bool {
@@ -83,6 +115,14 @@ impl Hosts {
         }
     }
 
+    /// Whether this is `localhost`, or an address of it.
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.single().is_some_and(|host| match host {
+            Host::Name(name) => name.as_str() == "localhost",
+            Host::Address(address) => address.is_loopback(),
+        })
+    }
+
     /// The host, if this is one name or one address.
     pub(crate) fn single(&self) -> Option<Host> {
         match self {
@@ -128,6 +168,9 @@ impl fmt::Display for Hosts {
 
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(methods) = &self.methods {
+            write!(f, "{methods} ")?;
+        }
         self.hosts.fmt(f)?;
         if self.ports != Ports::web() {
             write!(f, ":{}", self.ports)?;

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use crate::action::Action;
 use crate::host::{Destination, Ports};
 use crate::path::CanonicalPath;
 use crate::secret::SecretBinding;
@@ -50,7 +51,7 @@ impl ConnectPermit {
         self.passthrough
     }
 
-    /// A path rule or a secret applies here, so a raw relay would get round it and must be refused.
+    /// An HTTP rule or a secret applies here, so a raw relay would get round it and must be refused.
     pub fn http_only(&self) -> bool {
         self.http_only
     }
@@ -72,6 +73,7 @@ pub struct RequestPermit {
     pub(crate) rule: String,
     pub(crate) destination: Destination,
     pub(crate) path: CanonicalPath,
+    pub(crate) action: Action,
 }
 
 impl RequestPermit {
@@ -81,6 +83,10 @@ impl RequestPermit {
 
     pub fn destination(&self) -> &Destination {
         &self.destination
+    }
+
+    pub fn action(&self) -> &Action {
+        &self.action
     }
 
     /// The path that was judged, and so the one to forward.

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::action::Action;
 use crate::audit::AuditSettings;
 use crate::compile::deny_rules;
 use crate::entry::Entry;
@@ -49,8 +50,10 @@ impl Policy {
         let applies = |binding: &SecretBinding| {
             binding.hosts.iter().any(|pattern| {
                 pattern.matches(&request.destination)
-                    && (pattern.prefix.is_none()
-                        || pattern.surely_covers(request.path.segments().ok().as_ref()))
+                    && (pattern.is_whole_host() || {
+                        let segments = request.path.segments_for(&request.action).ok();
+                        pattern.surely_admits(&request.action, segments.as_ref())
+                    })
             })
         };
         let tier = self.scope().and_then(|scope| scope.tier(&request.destination));
@@ -74,26 +77,32 @@ impl Policy {
                 Refusal::new(HOST_PORT_RULE, "policy does not open this port of the host");
             return Err(refusal.with_remedy(format!("--host-port {port}")));
         }
+        let destination = Destination::host_port(port);
+        let http_only = self.network.host_port_rules(&destination).is_some();
         Ok(ConnectPermit {
             rule: HOST_PORT_RULE.into(),
-            destination: Destination::host_port(port),
-            passthrough: true,
-            http_only: false,
+            destination,
+            passthrough: !http_only,
+            http_only,
             route: None,
         })
     }
 
-    /// May this path be requested, on a connection that has `permit`?
+    /// May this be requested, on a connection that has `permit`?
     pub fn request(
         &self,
         permit: &ConnectPermit,
+        action: &Action,
         path: &CanonicalPath,
     ) -> Result<RequestPermit, Refusal> {
         if !permit.is_host_port() {
-            return self.network.request(permit, path);
+            return self.network.request(permit, action, path);
         }
         let ConnectPermit { rule, destination, .. } = self.host_port(permit.destination.port)?;
-        Ok(RequestPermit { rule, destination, path: path.clone() })
+        if let Some(rules) = self.network.host_port_rules(&destination) {
+            rules.judge(action, path)?;
+        }
+        Ok(RequestPermit { rule, destination, path: path.clone(), action: action.clone() })
     }
 
     /// Whether anything here depends on what such a request, or its reply, holds.

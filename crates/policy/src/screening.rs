@@ -206,7 +206,8 @@ impl Policy {
             crate::Host::Name(name) => Hosts::Name(name),
             crate::Host::Address(address) => Hosts::Network(address.into()),
         };
-        let pattern = Pattern { hosts, ports: crate::Ports::Listed(vec![port]), prefix: None };
+        let ports = crate::Ports::Listed(vec![port]);
+        let pattern = Pattern { hosts, ports, prefix: None, methods: None };
         let mut policy = self.clone();
         policy.network.scope = None;
         policy.network.allow.push(Rule { name: rule.into(), pattern });

@@ -185,7 +185,8 @@ impl JudgeDraft {
 
     pub fn compile(&self) -> Result<JudgePolicy, PolicyError> {
         let missing = |key| self.place.error(format!("the judge needs the key `{key}`"));
-        let Question { destination, path, tls } = self.url.clone().ok_or_else(|| missing("url"))?;
+        let Question { destination, path, tls, .. } =
+            self.url.clone().ok_or_else(|| missing("url"))?;
         let (base, query) = path.as_ref().map_or(("", ""), |path| {
             (path.path().trim_end_matches('/'), &path.as_str()[path.path().len()..])
         });

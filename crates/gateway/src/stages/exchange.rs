@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use http::{Method, StatusCode};
 use stockade_guard::shapes::Api;
 use stockade_policy::{
-    Bound, CanonicalPath, ConnectPermit, Direction, Policy, Quota, RequestPermit, SecretBinding,
+    Action, Bound, CanonicalPath, ConnectPermit, Direction, Policy, Quota, RequestPermit, SecretBinding,
     Treatment,
 };
 use stockade_store::{Event, Kind, SecretValue, Verdict};
@@ -61,16 +61,17 @@ impl Exchange {
         connection: &Arc<Connection>,
         connect: &ConnectPermit,
         method: &Method,
+        action: &Action,
         path: &CanonicalPath,
     ) -> Result<Self, Rejection> {
         let Connection { core, destination, cut, .. } = &**connection;
         let policy = core.control.policy();
-        let permit = policy.request(connect, path)?;
+        let permit = policy.request(connect, action, path)?;
         let slot = core.requests.clone().try_acquire_owned().map_err(|_| {
             Rejection::unavailable(rule::OVERLOADED, "the sandbox has too many requests open")
                 .remedy("retry later")
         })?;
-        let need = Need::of(connect, Need::Request(destination.clone(), path.clone()));
+        let need = Need::of(connect, Need::Request(destination.clone(), Box::new(permit.clone())));
         let mut exchange = Self {
             leases: vec![core.control.lease(need, cut)],
             connection: connection.clone(),

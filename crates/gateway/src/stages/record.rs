@@ -5,8 +5,8 @@ use stockade_store::{Event, Kind, Verdict};
 
 use super::{Exchange, Stage};
 use crate::rejection::{Rejection, rule};
+use crate::web::admit::with_action;
 use crate::web::body::Body;
-use crate::web::headers;
 
 pub struct Record;
 
@@ -15,7 +15,7 @@ impl Stage<Request<Body>> for Record {
         true
     }
 
-    async fn apply(exchange: &mut Exchange, request: &mut Request<Body>) -> Result<(), Rejection> {
+    async fn apply(exchange: &mut Exchange, _: &mut Request<Body>) -> Result<(), Rejection> {
         let recorder = &exchange.core().recorder;
         for name in &exchange.secrets {
             if recorder.is_first_use(name, &exchange.connection.destination) {
@@ -29,11 +29,8 @@ impl Stage<Request<Body>> for Record {
             .detail(
                 "cookies_dropped",
                 (exchange.cookies_dropped > 0).then_some(exchange.cookies_dropped),
-            )
-            .detail(
-                "protocol",
-                headers::is_websocket_upgrade(request.headers()).then_some("websocket"),
             );
+        let event = with_action(event, exchange.permit.action());
         Ok(recorder.record(exchange.describe(event)).await?)
     }
 }

@@ -2,7 +2,8 @@
 
 use http::header::HOST;
 use http::{HeaderValue, Method, Request, StatusCode, Uri, Version};
-use stockade_policy::{CanonicalPath, Destination};
+use stockade_policy::{Action, CanonicalPath, Destination};
+use stockade_store::Event;
 
 use super::headers;
 use crate::rejection::{Rejection, rule};
@@ -52,6 +53,22 @@ pub fn admit<B>(
     }
     fields.insert(HOST, host);
     Ok(path)
+}
+
+/// What an admitted request asks for.
+pub fn action<B>(request: &Request<B>, path: &CanonicalPath) -> Action {
+    let fields = request.headers().iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+    Action::of(request.method().as_str(), path, fields)
+}
+
+/// Adds what rules judge beside the method and the path, so that the log can be replayed.
+pub fn with_action(event: Event, action: &Action) -> Event {
+    let overrides = Vec::from_iter(action.overrides.iter().map(String::as_str)).join(",");
+    event
+        .detail("protocol", action.websocket.then_some("websocket"))
+        .detail("method_override", Some(overrides).filter(|list| !list.is_empty()))
+        .detail("path_override", action.rewrites_path.then_some(true))
+        .detail("git_service", action.git.map(|service| service.as_str()))
 }
 
 fn claimed_host<B>(request: &Request<B>) -> Option<HeaderValue> {

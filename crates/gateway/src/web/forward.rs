@@ -5,10 +5,10 @@ use std::sync::Arc;
 use http::{Request, Response, StatusCode, Version};
 use hyper::upgrade::OnUpgrade;
 use stockade_guard::DecodeError;
-use stockade_policy::ConnectPermit;
+use stockade_policy::{Action, ConnectPermit};
 use stockade_store::{Event, Kind, Verdict};
 
-use super::admit::admit;
+use super::admit::{action, admit, with_action};
 use super::body::Body;
 use super::{headers, refusal, upgrade};
 use crate::connection::Connection;
@@ -25,7 +25,8 @@ pub async fn forward(
 ) -> Response<Body> {
     connection.core.control.until_running().await;
     let (method, uri) = (request.method().clone(), request.uri().clone());
-    let rejection = match exchange(&connection, permit, &mut request).await {
+    let mut asked = Action::default();
+    let rejection = match exchange(&connection, permit, &mut request, &mut asked).await {
         Ok(reply) => return reply,
         Err(rejection) => rejection,
     };
@@ -40,7 +41,7 @@ pub async fn forward(
         });
     }
     // The request is turned away whether or not that can be recorded.
-    let _ = connection.core.recorder.record(event).await;
+    let _ = connection.core.recorder.record(with_action(event, &asked)).await;
     refusal::reply(&connection, rejection, request)
 }
 
@@ -48,13 +49,15 @@ async fn exchange(
     connection: &Arc<Connection>,
     permit: &ConnectPermit,
     request: &mut Request<Body>,
+    asked: &mut Action,
 ) -> Result<Response<Body>, Rejection> {
     let core = &connection.core;
     let path = admit(request, &connection.destination, connection.is_tls, permit.is_host_port())?;
     if engaged::is_internal(connection) {
         return engaged::answer(connection, &path, request).await;
     }
-    let mut exchange = Exchange::begin(connection, permit, request.method(), &path)?;
+    *asked = action(request, &path);
+    let mut exchange = Exchange::begin(connection, permit, request.method(), asked, &path)?;
     let guest_upgrade = request.extensions_mut().remove::<OnUpgrade>();
     let guest_upgrade = guest_upgrade.filter(|_| headers::is_websocket_upgrade(request.headers()));
 

@@ -1,6 +1,6 @@
 //! HTTP towards the guest.
 
-mod admit;
+pub mod admit;
 pub mod body;
 pub mod expect;
 mod forward;

@@ -208,5 +208,5 @@ fn plain_expressions(target: &str, kind: UrlKind) -> Result<(Expression, Vec<Exp
 }
 
 fn everywhere() -> Pattern {
-    Pattern { hosts: Hosts::Any, ports: Ports::Any, prefix: None }
+    Pattern { hosts: Hosts::Any, ports: Ports::Any, prefix: None, methods: None }
 }

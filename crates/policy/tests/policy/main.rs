@@ -5,6 +5,7 @@
 mod addresses;
 mod entries;
 mod files;
+mod methods;
 mod names;
 mod paths;
 mod redaction;
@@ -16,7 +17,7 @@ mod settings;
 use std::path::Path;
 
 use proptest::test_runner::{Config, RngSeed};
-use stockade_policy::{Draft, Flags, Groups, Policy, PolicyError, Question};
+use stockade_policy::{Action, Draft, Flags, Groups, Policy, PolicyError, Question};
 
 fn load(toml: &str) -> Result<Policy, PolicyError> {
     load_with(toml, &Flags::default())

@@ -130,10 +130,16 @@ fn a_withdrawal_also_voids_permits_given_before_it() {
     let policy = network(&["a.test", "@github"], &[]);
     let permit = policy.network.connect(&Destination::parse("a.test", 443).unwrap()).unwrap();
     let (path, address) = (CanonicalPath::parse("/").unwrap(), "192.0.2.1:443".parse().unwrap());
-    assert_eq!(policy.network.request(&permit, &path).unwrap().rule(), "allow:a.test");
+    assert_eq!(
+        policy.network.request(&permit, &Action::plain("GET"), &path).unwrap().rule(),
+        "allow:a.test"
+    );
 
     let narrowed = policy.withdraw("A.test", &Groups::default()).unwrap();
-    assert_eq!(narrowed.network.request(&permit, &path).unwrap_err().rule, "withdrawn:a.test");
+    assert_eq!(
+        narrowed.network.request(&permit, &Action::plain("GET"), &path).unwrap_err().rule,
+        "withdrawn:a.test"
+    );
     assert_eq!(narrowed.network.dial(&permit, address).unwrap_err().rule, "withdrawn:a.test");
     assert_allowed(&narrowed, "api.github.com");
     let narrowed = narrowed.withdraw("@github", &Groups::default()).unwrap();

@@ -8,8 +8,8 @@ use super::*;
 /// The path to forward to a.test, or the rule that refuses it.
 fn request(policy: &Policy, path: &str) -> Result<String, String> {
     let permit = policy.network.connect(&Destination::parse("a.test", 443).unwrap()).unwrap();
-    let request =
-        CanonicalPath::parse(path).and_then(|path| policy.network.request(&permit, &path));
+    let request = CanonicalPath::parse(path)
+        .and_then(|path| policy.network.request(&permit, &Action::plain("GET"), &path));
     request.map(|permit| permit.path().as_str().to_owned()).map_err(|refusal| refusal.rule)
 }
 

@@ -128,7 +128,11 @@ fn a_refresh_endpoint_is_allowed_and_recognised_in_any_spelling() {
     let policy = load(&format!("network.allow = 'auth.test'\n{text}")).unwrap();
     let permit = policy.network.connect(&Destination::parse("auth.test", 443).unwrap()).unwrap();
     let is_refresh = |path| {
-        let request = policy.network.request(&permit, &CanonicalPath::parse(path).unwrap());
+        let request = policy.network.request(
+            &permit,
+            &Action::plain("GET"),
+            &CanonicalPath::parse(path).unwrap(),
+        );
         !policy.refreshes_for(&request.unwrap()).is_empty()
     };
     assert_eq!(

@@ -41,6 +41,7 @@ fn every_flag_has_a_key_that_means_the_same() {
         env = 'KEY'
         hosts = ['b.test']";
     let flags = Flags {
+        learn: false,
         allow: list(&["a.test"]),
         secrets: list(&["KEY@b.test"]),
         publish: list(&["3000", "8080:80"]),

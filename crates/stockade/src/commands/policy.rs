@@ -75,6 +75,9 @@ struct Explain {
     /// The port is 443 unless one is given or the URL implies it.
     #[arg(value_name = "HOST[:PORT]|URL")]
     target: String,
+    /// An HTTP method, git-fetch, git-push or websocket [default: GET].
+    #[arg(long, short = 'X')]
+    method: Option<String>,
     /// The policy to ask [default: ./stockade.toml, if there is one].
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
@@ -136,7 +139,8 @@ fn check(home: &Home, path: &Path, cwd: &Path, json: bool) -> Outcome {
 }
 
 fn explain(home: &Home, args: Explain, cwd: &Path) -> Outcome {
-    let question = Question::parse(&args.target).map_err(Failure::input)?;
+    let asked = format!("{} {}", args.method.unwrap_or_default(), args.target);
+    let question = Question::parse(&asked).map_err(Failure::input)?;
     let flags = Flags { allow: args.allow, secrets: args.secret, ..Flags::default() };
     let policy = match args.policy.clone().or_else(|| policy_files::find(cwd)) {
         // Asking grants nothing, so a policy can be questioned before it is trusted.
@@ -213,12 +217,18 @@ fn verdict_json(question: &Question, verdict: &Result<Answer, Refusal>) -> serde
     fields["host"] = question.destination.host.to_string().into();
     fields["port"] = question.destination.port.into();
     fields["path"] = question.path.as_ref().map(|path| path.path()).into();
+    fields["method"] = question.path.as_ref().map(|_| &*question.action.method).into();
     fields
 }
 
 fn verdict_text(question: &Question, verdict: &Result<Answer, Refusal>) -> String {
     let Question { destination, path, .. } = question;
-    let target = format!("{destination}{}", path.as_ref().map_or("", |path| path.path()));
+    let method = match &*question.action.method {
+        _ if question.action.websocket => "websocket ".into(),
+        "GET" => String::new(),
+        method => format!("{method} "),
+    };
+    let target = format!("{method}{destination}{}", path.as_ref().map_or("", |path| path.path()));
     let rows = match verdict {
         Err(Refusal { rule, reason, remedy }) => vec![
             ("refused", target),
@@ -240,7 +250,10 @@ fn verdict_text(question: &Question, verdict: &Result<Answer, Refusal>) -> Strin
                 rows.push(("note", "TLS is relayed unopened".into()));
             }
             if answer.http_only && path.is_none() {
-                rows.push(("note", "HTTP only, and the path can matter; ask about a URL".into()));
+                rows.push((
+                    "note",
+                    "HTTP only, and the path and method can matter; ask about a URL".into(),
+                ));
             }
             match (answer.route, &destination.host) {
                 (Some(route), _) => rows.push(("route", route.to_string())),

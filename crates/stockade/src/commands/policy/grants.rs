@@ -14,6 +14,9 @@ pub fn describe(policy: &Policy) -> String {
         rows.push(("allow", "no host".into()));
     }
     rows.extend(network.deny_rules().iter().map(|denied| ("deny", rule(denied))));
+    rows.extend(network.only_rules().iter().map(|r| ("only", r.pattern.as_denied().to_string())));
+    let mirrors = network.mirrors().iter();
+    rows.extend(mirrors.map(|mirror| ("mirror", format!("{mirror}, on a private address too"))));
     rows.extend(network.routes().iter().map(|r| ("route", format!("{} to {}", r.from, r.to))));
     rows.extend(network.trust_files().iter().map(|file| ("trust roots", host_path(file))));
     rows.extend(policy.secrets.iter().map(|binding| ("secret", secret(binding))));
@@ -39,6 +42,7 @@ fn rule(Rule { name, pattern }: &Rule) -> String {
         Some(("scope.visit", _)) => format!("{pattern} (visit: may only be read)"),
         Some(("secret", variable)) => format!("{pattern} (for {variable})"),
         Some((_, group)) if group.starts_with('@') => format!("{pattern} ({group})"),
+        None if name == "learn" => "EVERY public host, on every port (learn)".into(),
         _ => pattern.to_string(),
     }
 }

@@ -13,9 +13,12 @@ pub struct Options {
     #[arg(long)]
     name: Option<String>,
 
-    /// Allow a host, on ports 80 and 443 unless one is given. Repeatable.
+    /// Allow a host, on ports 80 and 443 unless one is given. `read HOST` allows reads only.
     #[arg(long, value_name = "HOST[:PORT]|@GROUP", help_heading = "Network")]
     allow: Vec<String>,
+    /// For a trusted run: open every public host, then propose the policy that the run needed.
+    #[arg(long, help_heading = "Network")]
+    learn: bool,
     /// Broker the vault entry NAME, else the variable NAME, to HOST. Inside, NAME holds a decoy.
     #[arg(long, value_name = "NAME@HOST", help_heading = "Network")]
     secret: Vec<String>,
@@ -95,6 +98,7 @@ impl Options {
     pub fn into_parts(self) -> (Option<PathBuf>, Flags) {
         let flags = Flags {
             allow: self.allow,
+            learn: self.learn,
             secrets: self.secret,
             publish: self.publish,
             host_ports: self.host_port,
