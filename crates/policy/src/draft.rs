@@ -78,6 +78,11 @@ impl Draft {
         }
     }
 
+    /// As written so far: it is checked when the draft is compiled.
+    pub fn sandbox(&self) -> &SandboxSettings {
+        &self.sandbox
+    }
+
     /// Whether it needs to know the user's registries.
     pub fn names_packages(&self, groups: &crate::Groups) -> bool {
         let bound = self.secrets.iter().map(|secret| &secret.hosts);

@@ -264,7 +264,8 @@ impl Launch<'_> {
             .detail("policy_file", file.as_deref().map(Path::to_string_lossy))
             .detail("scope_hash", policy.scope().map(Scope::hash))
             .detail("policy", policy.canonical_json());
-        let built = starting.finish(Blueprint {
+        let packages = self.policy.packages();
+        let mut built = starting.finish(Blueprint {
             home: self.home,
             policy,
             name: audit.name(),
@@ -273,10 +274,12 @@ impl Launch<'_> {
             review,
             program: self.command.first().map(OsString::as_os_str),
             trust: environment::trust_files(bundle),
+            packages,
             saved: checked.resumed.as_ref().map(|from| &*from.machine),
             adopts: checked.resumed.as_ref().is_some_and(|from| from.adopts),
             tracing: activity.tracing(&checked.user_home),
         })?;
+        built.variables.extend(packages.iter().flat_map(|found| found.variables()));
         let limits = serde_json::json!(built.backend.limits());
         audit.note(built.backend.describe(start.detail("limits", limits)));
         Ok(built)

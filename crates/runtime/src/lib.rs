@@ -19,6 +19,7 @@ mod leftovers;
 pub mod mcp;
 pub mod models;
 mod output_lines;
+mod packages;
 pub mod policy_files;
 mod policy_source;
 mod publish;

@@ -27,6 +27,8 @@ pub enum LoadError {
     Storage(#[from] StorageError),
     #[error(transparent)]
     Part(GatewayError),
+    #[error(transparent)]
+    Packages(#[from] crate::packages::SettingsError),
     #[error("cannot read the {what} {}: {cause}", shown(path))]
     Read { what: &'static str, path: PathBuf, cause: io::Error },
     #[error("cannot write {}: {cause}", shown(path))]
@@ -215,9 +217,10 @@ pub(crate) fn compile(
         rule_files: file.map(|file| file.rule_files.clone()).unwrap_or_default(),
         flags: flags.clone(),
         folder: cwd.into(),
+        packages: None,
         user_home: user_home().map(Into::into),
     };
-    let loaded = source.compile()?;
+    let loaded = source.compile_here()?;
     check_parts(&loaded.policy).map_err(LoadError::Part)?;
     Ok(loaded)
 }
@@ -309,11 +312,13 @@ version = 1
 # Ports 80 and 443, unless one is given. Try an entry with `stockade policy explain HOST`.
 allow = [
     # "@github",
-    # "docs.example.com",
+    # "@packages",                  # your pip, npm, cargo and apt registries, for reading
+    # "read docs.example.com",      # GET, HEAD and OPTIONS alone
     # "db.example.com:5432",
     # "api.example.com/v1/public",
 ]
 # deny = ["gist.github.com"]        # wins over everything
+# only = ["git-fetch github.com/acme/app"]    # narrows a host that is allowed above
 
 # The agent sees a decoy. The real value is attached outside the sandbox, for these hosts only,
 # and comes from `stockade secret set NAME` or else from your variable of that name.

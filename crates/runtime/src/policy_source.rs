@@ -8,6 +8,8 @@ use stockade_gateway::Commons;
 use stockade_policy::{Draft, Flags, Groups, Policy, PolicyError};
 
 use crate::RuntimeError;
+use crate::packages::Packages;
+use crate::policy_files::LoadError;
 
 /// A compiled policy, with the contents of the files that it names.
 pub struct LoadedPolicy {
@@ -34,6 +36,9 @@ pub(crate) struct PolicySource {
     /// Where relative paths in flags start.
     pub folder: OsString,
     pub user_home: Option<OsString>,
+    /// What `@packages` stood for at the launch, if the policy names it.
+    #[serde(default)]
+    pub packages: Option<Packages>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -72,6 +77,20 @@ impl Text {
 impl PolicySource {
     /// Reads no file.
     pub fn compile(self) -> Result<LoadedPolicy, PolicyError> {
+        let (draft, groups) = self.parse()?;
+        self.finish(&draft, groups)
+    }
+
+    /// Also reads the settings of this user's package managers, if the policy names `@packages`.
+    pub fn compile_here(mut self) -> Result<LoadedPolicy, LoadError> {
+        let (draft, groups) = self.parse()?;
+        if draft.names_packages(&groups) {
+            self.packages = Some(Packages::find(draft.sandbox(), self.folder.as_ref())?);
+        }
+        Ok(self.finish(&draft, groups)?)
+    }
+
+    fn parse(&self) -> Result<(Draft, Groups), PolicyError> {
         let mut draft = self.file.as_ref().map(Text::draft).transpose()?.unwrap_or_default();
         draft.supply_rule_files(&self.rule_files);
         draft.apply_flags(&self.flags, self.folder.as_ref())?;
@@ -80,9 +99,17 @@ impl PolicySource {
         }
         let groups =
             self.config.as_ref().map(|file| Groups::from_toml(&file.text, file.path.as_ref()));
-        let groups = groups.transpose()?.unwrap_or_default();
+        Ok((draft, groups.transpose()?.unwrap_or_default()))
+    }
+
+    fn finish(self, draft: &Draft, mut groups: Groups) -> Result<LoadedPolicy, PolicyError> {
+        if let Some(packages) = &self.packages {
+            groups.set_registries(packages.registries.clone());
+        }
+        let mut policy = draft.compile(&groups)?;
+        policy.warnings.extend(self.packages.iter().flat_map(|found| found.warnings.clone()));
         Ok(LoadedPolicy {
-            policy: draft.compile(&groups)?,
+            policy,
             groups,
             file: self.file.as_ref().map(|file| file.path.clone().into()),
             extra_roots_pem: self.extra_roots_pem.clone().into(),
@@ -93,6 +120,11 @@ impl PolicySource {
 }
 
 impl LoadedPolicy {
+    /// What points the guest's package managers at `@packages`, if that is allowed.
+    pub(crate) fn packages(&self) -> Option<&Packages> {
+        self.source.packages.as_ref().filter(|_| self.policy.network.allows_packages())
+    }
+
     pub(crate) fn withdraw(&mut self, patterns: &[String]) -> Result<(), RuntimeError> {
         self.policy = withdrawn(&self.policy, patterns, &self.groups)?;
         Ok(())

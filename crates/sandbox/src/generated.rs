@@ -10,6 +10,7 @@ pub const OWN_FOLDER: &str = "/.stockade";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct GeneratedFile {
+    /// In [`OWN_FOLDER`], unless it is a full path.
     pub name: String,
     #[serde(serialize_with = "to_hex", deserialize_with = "from_hex")]
     pub bytes: Vec<u8>,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::health::{Health, PauseReason, Trigger, Webhook};
 use super::{Agent, Endpoint, Engagement, is_local};
+use crate::action::Action;
 use crate::draft::Draft;
 use crate::error::{Place, PolicyError, nearest};
 use crate::explain::Question;
@@ -231,7 +232,7 @@ fn check_target(
 }
 
 fn check_webhook(policy: &Policy, to: &Destination, place: &Place) -> Result<(), PolicyError> {
-    let question = Question { destination: to.clone(), path: None, tls: true };
+    let question = Question { destination: to.clone(), path: None, tls: true, action: Action::plain("GET") };
     let problem = match policy.reaching(to, "webhook").explain(&question) {
         _ if is_local(&to.host) => format!(
             "a webhook on this machine needs a name and a route: use the host webhook.internal in \
@@ -255,7 +256,7 @@ fn reaches(policy: &Policy, Rule { pattern, .. }: &Rule) -> bool {
     let path = CanonicalPath::parse(pattern.prefix.as_ref().map_or("/", PathPrefix::as_str)).ok();
     ports.iter().all(|&port| {
         let destination = Destination { host: host.clone(), port };
-        policy.explain(&Question { destination, path: path.clone(), tls: true }).is_ok()
+        policy.explain(&Question { destination, path: path.clone(), tls: true, action: Action::plain("GET") }).is_ok()
     })
 }
 

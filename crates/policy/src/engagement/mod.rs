@@ -83,7 +83,7 @@ impl Policy {
     fn allow_worldview(&mut self) {
         if let Ok(name) = HostName::parse(INTERNAL_HOST) {
             let (hosts, ports) = (Hosts::Name(name), Ports::web());
-            let pattern = Pattern { hosts, ports, prefix: None };
+            let pattern = Pattern { hosts, ports, prefix: None, methods: None };
             self.network.allow.insert(0, Rule { name: "worldview".into(), pattern });
         }
     }

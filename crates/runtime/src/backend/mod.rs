@@ -123,6 +123,7 @@ pub(crate) struct Blueprint<'a> {
     pub program: Option<&'a OsStr>,
     /// The files that make the guest trust the sandbox's CA.
     pub trust: Vec<GeneratedFile>,
+    pub packages: Option<&'a crate::packages::Packages>,
     /// A folder that [`Backend::save`] filled.
     pub saved: Option<&'a Path>,
     /// Whether the saved main command is wanted, rather than a new one.
@@ -198,6 +199,12 @@ fn limits(settings: &SandboxSettings) -> Limits {
 }
 
 impl Blueprint<'_> {
+    /// All that is written for the guest, with the trusted roots first.
+    fn generated_files(&self) -> Vec<GeneratedFile> {
+        let settings = self.packages.iter().flat_map(|found| found.files());
+        self.trust.iter().cloned().chain(settings).collect()
+    }
+
     fn wall_plan(&self) -> WallPlan {
         WallPlan {
             synthetic_range: self.policy.network.synthetic_range(),

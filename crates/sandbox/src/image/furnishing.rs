@@ -38,6 +38,9 @@ impl Furnishing {
         for folder in [OWN_FOLDER, "/etc"] {
             fs::create_dir_all(folder)?;
         }
+        for file in &self.trust {
+            file.path().parent().map(fs::create_dir_all).transpose()?;
+        }
         make_temporary_folders()?;
         for file in self.files() {
             if !file.needs.exists() || self.is_shared(&file.path) {

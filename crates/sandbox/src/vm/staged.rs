@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::kit::files::replace;
 use super::link::Stream;
 use super::protocol;
-use crate::{GeneratedFile, OWN_FOLDER};
+use crate::GeneratedFile;
 
 const BLOCK_BYTES: usize = 4096;
 const OFFSET_BYTES: usize = size_of::<u64>();
@@ -30,8 +30,8 @@ pub(super) fn record(files: &[GeneratedFile], folder: &Path) -> io::Result<()> {
 
 /// The guest's side.
 pub(super) fn receive(files: &[GeneratedFile], from: &Stream) -> io::Result<()> {
-    fs::create_dir_all(OWN_FOLDER)?;
     for file in files {
+        file.path().parent().map(fs::create_dir_all).transpose()?;
         let own = File::options().write(true).create(true).truncate(false).open(file.path())?;
         apply_patch(&protocol::receive_bytes(from, usize::MAX)?, &own)?;
         let inode = own.metadata()?.ino();

@@ -31,6 +31,7 @@ impl Starting for OnHost {
         let wall = blueprint.wall_plan();
         let tools = settings.tools.iter().map(OsStr::new);
         let programs: Vec<&OsStr> = blueprint.program.into_iter().chain(tools).collect();
+        let masks = blueprint.packages.iter().flat_map(|found| found.masks());
         let mut layout = HostImage {
             home: blueprint.user_home,
             shares: blueprint.shares()?,
@@ -41,7 +42,7 @@ impl Starting for OnHost {
             resolver: wall.gate_address(),
             shares_root: self.0.identity().shares_root(),
         }
-        .layout(blueprint.trust.clone())?;
+        .layout(blueprint.generated_files().into_iter().chain(masks).collect())?;
         if let Some(tool) = settings.tools.iter().find(|tool| layout.missing.contains(&tool.into()))
         {
             return Err(RuntimeError::refused(

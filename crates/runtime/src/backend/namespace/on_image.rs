@@ -36,7 +36,7 @@ impl Starting for OnImage {
             account,
             hostname: blueprint.name.into(),
             resolver: wall.gate_address(),
-            trust: blueprint.trust,
+            trust: blueprint.generated_files(),
             shared: shared.map(|entry| entry.target.clone()).collect(),
         };
         blueprint.review.map(|review| review.divert(&mut entries)).transpose()?;

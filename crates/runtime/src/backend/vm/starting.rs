@@ -104,7 +104,7 @@ impl Starting for Chosen {
                 account: occupant.account.clone(),
                 hostname: blueprint.name.into(),
                 resolver: vm::RESOLVER,
-                trust: blueprint.trust,
+                trust: blueprint.generated_files(),
                 shared: shares.iter().map(|share| share.target.clone()).collect(),
             },
             shares,
