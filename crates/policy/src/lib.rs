@@ -6,6 +6,7 @@
 
 mod action;
 mod address;
+mod attempt;
 mod audit;
 mod compile;
 mod document;
@@ -31,6 +32,7 @@ mod path;
 mod pattern;
 mod permit;
 mod policy;
+mod propose;
 mod reader;
 mod redact;
 mod redact_draft;
@@ -49,6 +51,7 @@ mod units;
 
 pub use action::{Action, GitService};
 pub use address::{AddressClass, classify};
+pub use attempt::{Attempt, Granted};
 pub use audit::AuditSettings;
 pub use draft::Draft;
 pub use engagement::{
@@ -69,6 +72,7 @@ pub use path::CanonicalPath;
 pub use pattern::Pattern;
 pub use permit::{AttachPermit, ConnectPermit, DialPermit, NameGrant, RequestPermit};
 pub use policy::Policy;
+pub use propose::{Proposed, propose};
 pub use redact::{
     Bound, CUSTOM_TYPE, CustomPattern, Direction, NamesModel, PII_TYPES, ProviderTools,
     RedactAction, RedactPolicy, RedactRule, SECRET_TYPES, SecretGrant, Transform, Treatment,

@@ -104,9 +104,10 @@ impl Verb {
             "git-push" => vec![Self::Git(GitService::Push)],
             _ if is_method(&upper) => vec![Self::Http(upper)],
             lower => {
-                let hint = nearest(&upper, COMMON_METHODS.into_iter())
-                    .or_else(|| nearest(lower, WORDS.into_iter()))
-                    .map_or(String::new(), |near| format!(" (did you mean `{near}`?)"));
+                let methods = COMMON_METHODS.map(str::to_lowercase);
+                let hint =
+                    nearest(lower, WORDS.into_iter().chain(methods.iter().map(String::as_str)))
+                        .map_or(String::new(), |near| format!(" (did you mean `{near}`?)"));
                 return Err(format!(
                     "the word before the space is no method{hint}; write an HTTP method or one of \
                      {}, and put commas between hosts",

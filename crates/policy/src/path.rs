@@ -14,7 +14,7 @@ use crate::refusal::Refusal;
 use crate::text::narrow;
 
 /// A request target that is fit to judge. It is forwarded byte for byte.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CanonicalPath(String);
 
 impl CanonicalPath {

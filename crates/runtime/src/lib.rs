@@ -15,6 +15,7 @@ mod home_files;
 pub mod images;
 mod known;
 mod launch;
+pub mod learning;
 mod leftovers;
 pub mod mcp;
 pub mod models;

@@ -29,6 +29,8 @@ pub enum LoadError {
     Part(GatewayError),
     #[error(transparent)]
     Packages(#[from] crate::packages::SettingsError),
+    #[error("an engagement cannot learn; remove network.learn, and use `stockade run --learn`")]
+    CannotLearn,
     #[error("cannot read the {what} {}: {cause}", shown(path))]
     Read { what: &'static str, path: PathBuf, cause: io::Error },
     #[error("cannot write {}: {cause}", shown(path))]
@@ -143,6 +145,23 @@ impl PolicyFile {
     /// Approves the contents that were read, whatever the file holds by now.
     pub fn approve(&self, home: &Home) -> Result<(), LoadError> {
         Ok(trust::approve(home, &self.path, &self.digest)?)
+    }
+
+    /// Approves `text` unless it names paths, which a run may have changed. Tells whether it did.
+    pub(crate) fn approve_if_self_contained(
+        home: &Home,
+        path: &Path,
+        text: &str,
+    ) -> Result<bool, LoadError> {
+        let file = Self::parse(path, text.as_bytes())?;
+        let draft = file.text.draft()?;
+        if !draft.named_files().is_empty()
+            || !draft.granted_paths().is_empty()
+            || !draft.rule_files().is_empty()
+        {
+            return Ok(false);
+        }
+        file.approve(home).map(|()| true)
     }
 
     pub fn compile(
@@ -291,7 +310,7 @@ fn shown(path: &Path) -> String {
 
 const CONFIG_FILE: &str = "config.toml";
 /// Room for some 30,000 hosts.
-const MAX_POLICY_BYTES: u64 = 1 << 20;
+pub(crate) const MAX_POLICY_BYTES: u64 = 1 << 20;
 /// A whole system bundle is a quarter of a mebibyte.
 const MAX_ROOTS_BYTES: u64 = 4 << 20;
 

@@ -87,7 +87,12 @@ impl PolicySource {
         if draft.names_packages(&groups) {
             self.packages = Some(Packages::find(draft.sandbox(), self.folder.as_ref())?);
         }
-        Ok(self.finish(&draft, groups)?)
+        let is_engaged = self.file.as_ref().is_some_and(|file| !matches!(file.part, Part::Policy));
+        let loaded = self.finish(&draft, groups)?;
+        if is_engaged && loaded.policy.network.learns() {
+            return Err(LoadError::CannotLearn);
+        }
+        Ok(loaded)
     }
 
     fn parse(&self) -> Result<(Draft, Groups), PolicyError> {

@@ -16,6 +16,7 @@ use crate::backend::Closing;
 use crate::capture::Capture;
 use crate::control::ControlSocket;
 use crate::known::KnownIndex;
+use crate::learning::Proposal;
 use crate::review::{Closed, Live};
 use crate::shared::Tasks;
 use crate::supervisor::Supervisor;
@@ -75,6 +76,8 @@ pub struct Summary {
     pub problems: Vec<String>,
     /// In review mode, if anything has changed.
     pub review: Option<Closed>,
+    /// After a learning run.
+    pub proposal: Option<Result<Proposal, RuntimeError>>,
     /// An error if the log could not be sealed.
     pub tally: Result<Tally, RuntimeError>,
 }
@@ -174,7 +177,11 @@ impl Run {
                 (Outcome::ChangesLost, None)
             }
         };
+        let (origin, audit) = (&supervisor.origin, &supervisor.audit);
+        let learns = supervisor.state().policy.network.learns();
         Summary {
+            proposal: learns
+                .then(|| Proposal::learn(&origin.home, &origin.policy, audit.name(), audit.id())),
             name: supervisor.audit.name().into(),
             backend: supervisor.backend_name,
             limits: supervisor.backend.limits(),

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use http::{Method, StatusCode};
 use stockade_guard::shapes::Api;
 use stockade_policy::{
-    Action, Bound, CanonicalPath, ConnectPermit, Direction, Policy, Quota, RequestPermit, SecretBinding,
-    Treatment,
+    Action, Bound, CanonicalPath, ConnectPermit, Direction, Policy, Quota, RequestPermit,
+    SecretBinding, Treatment,
 };
 use stockade_store::{Event, Kind, SecretValue, Verdict};
 use tokio::sync::OwnedSemaphorePermit;

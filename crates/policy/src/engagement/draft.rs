@@ -232,7 +232,8 @@ fn check_target(
 }
 
 fn check_webhook(policy: &Policy, to: &Destination, place: &Place) -> Result<(), PolicyError> {
-    let question = Question { destination: to.clone(), path: None, tls: true, action: Action::plain("GET") };
+    let question =
+        Question { destination: to.clone(), path: None, tls: true, action: Action::plain("GET") };
     let problem = match policy.reaching(to, "webhook").explain(&question) {
         _ if is_local(&to.host) => format!(
             "a webhook on this machine needs a name and a route: use the host webhook.internal in \
@@ -256,7 +257,14 @@ fn reaches(policy: &Policy, Rule { pattern, .. }: &Rule) -> bool {
     let path = CanonicalPath::parse(pattern.prefix.as_ref().map_or("/", PathPrefix::as_str)).ok();
     ports.iter().all(|&port| {
         let destination = Destination { host: host.clone(), port };
-        policy.explain(&Question { destination, path: path.clone(), tls: true, action: Action::plain("GET") }).is_ok()
+        policy
+            .explain(&Question {
+                destination,
+                path: path.clone(),
+                tls: true,
+                action: Action::plain("GET"),
+            })
+            .is_ok()
     })
 }
 

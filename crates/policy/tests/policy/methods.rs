@@ -121,7 +121,7 @@ fn a_key_is_attached_for_its_methods_alone() {
 #[test]
 fn rules_that_could_not_hold_are_errors() {
     assert_fails(allowing("GET,POST a.test"), "spaces and no commas");
-    assert_fails(allowing("DELTE a.test"), "did you mean `DELETE`");
+    assert_fails(allowing("DELTE a.test"), "did you mean `delete`");
     assert_fails(allowing("read ssh://a.test"), "HTTP only");
     assert_fails(load("network.only = ['a.test']"), "narrows nothing");
     assert_fails(load("network.passthrough = ['read a.test']"), "takes no methods");

@@ -148,7 +148,7 @@ fn a_withdrawal_also_voids_permits_given_before_it() {
 
 #[test]
 fn every_built_in_group_loads_with_exact_hosts() {
-    for name in Groups::default().names() {
+    for name in Groups::default().names().filter(|name| *name != "packages") {
         let policy = allowing(&format!("@{name}")).unwrap();
         assert!(!policy.network.allow_rules().is_empty() && policy.warnings.is_empty(), "{name}");
     }

@@ -69,7 +69,9 @@ impl Machine {
 
     pub fn program(&self, name: &str) -> Option<PathBuf> {
         let folders = std::env::split_paths(self.variable("PATH")?);
-        folders.map(|folder| folder.join(name)).find(|path| path.is_file())
+        folders
+            .map(|folder| folder.join(name))
+            .find(|path| path.is_file() && !self.is_untrusted(path))
     }
 
     /// Links are followed, since one may lead into such a folder or out of it.

@@ -100,5 +100,7 @@ pub fn run(args: Args) -> Outcome {
     } else if let Some(problem) = summary::problem(&summary) {
         say(problem);
     }
+    // Standard input is the client's, so nothing is asked.
+    summary.proposal.iter().for_each(|proposal| super::run::learned::offer(proposal, true));
     Ok(ExitCode::from(summary.outcome.status()))
 }

@@ -1,5 +1,6 @@
 //! `stockade policy`: write, check, question and approve policy files.
 
+mod against;
 mod agent;
 mod grants;
 mod recording;
@@ -13,8 +14,9 @@ use std::process::ExitCode;
 
 use serde_json::json;
 use stockade_policy::{Answer, Flags, Host, Policy, Question, Refusal, json_schema};
+use stockade_runtime::learning;
 use stockade_runtime::policy_files::{self, DEFAULT_FILE, LoadError, PolicyFile};
-use stockade_store::{Home, escape, escape_json, trust};
+use stockade_store::{AuditError, Home, escape, escape_json, trust};
 
 use crate::failure::{Failure, Outcome};
 use crate::output;
@@ -49,6 +51,9 @@ enum Action {
     Check {
         #[arg(default_value = DEFAULT_FILE)]
         file: PathBuf,
+        /// Replay this past run instead, and list what would change. Exits with 1 if it would break.
+        #[arg(long, value_name = "NAME")]
+        against: Option<String>,
         /// Print JSON.
         #[arg(long)]
         json: bool,
@@ -103,7 +108,10 @@ pub fn run(args: Args) -> Outcome {
             agent::init(&home()?, &here()?.join(file), &name, provider.as_deref())
         }
         Action::Init { file, .. } => init(&home()?, &here()?.join(file)),
-        Action::Check { file, json } => check(&home()?, &file, &here()?, json),
+        Action::Check { file, against: Some(name), json } => {
+            check_against(&home()?, &file, &here()?, &name, json)
+        }
+        Action::Check { file, json, .. } => check(&home()?, &file, &here()?, json),
         Action::Explain(question) => explain(&home()?, question, &here()?),
         Action::Trust { file, revoke: true, .. } => revoke(&home()?, &file),
         Action::Trust { file, yes, .. } => approve(&home()?, &file, &here()?, yes),
@@ -136,6 +144,27 @@ fn check(home: &Home, path: &Path, cwd: &Path, json: bool) -> Outcome {
         eprintln!("{UNTRUSTED_NOTE}");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn check_against(home: &Home, path: &Path, cwd: &Path, name: &str, json: bool) -> Outcome {
+    let (file, policy) = read(home, path, &Flags::default(), cwd)?;
+    let replay = learning::replay(home, name, &policy).map_err(|error| match error {
+        AuditError::UnknownSandbox(_) => Failure::input(error),
+        _ => Failure::check(error),
+    })?;
+    if json {
+        let mut fields = json!(replay);
+        fields["file"] = file.path().to_string_lossy().into();
+        fields["warnings"] = json!(policy.warnings);
+        print_json(&fields)?;
+    } else {
+        if !replay.changes.is_empty() {
+            print(&against::describe(&replay))?;
+        }
+        warn(&policy);
+        eprintln!("{}", against::conclusion(&replay));
+    }
+    Ok(if against::breaks(&replay) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 fn explain(home: &Home, args: Explain, cwd: &Path) -> Outcome {

@@ -1,5 +1,6 @@
 //! `stockade run`
 
+pub(super) mod learned;
 pub(super) mod options;
 pub(super) mod summary;
 
@@ -21,6 +22,7 @@ pub use summary::describe as describe_summary;
 Examples:
   stockade run -- bash
   stockade run --secret OPENAI_API_KEY@api.openai.com --allow @github -- my-agent
+  stockade run --learn -- npm test
   stockade run --publish 3000 --host-port 5432 -- npm run dev
 
 Exit status: the command's own; 124 on timeout, 125 when Stockade fails, 126 when the command \
@@ -95,6 +97,7 @@ pub fn attend(run: Run, mut console: Console, command: Vec<OsString>, quiet: boo
     } else if let Some(problem) = summary::problem(&summary) {
         say(problem);
     }
+    summary.proposal.iter().for_each(|proposal| learned::offer(proposal, quiet));
     let has_exited = matches!(summary.outcome, stockade_runtime::Outcome::Exited(_));
     let review = summary.review.take();
     if review.is_some_and(|closed| !super::review::conclude(closed, quiet, has_exited)) {
