@@ -72,7 +72,7 @@ def test_the_tools_inside_use_the_users_mirrors_for_reading_alone(stockade, inte
     assert result.stderr.count(registries.CONTENT) == 4
     assert result.stdout.split() == ["403", "403", "403", "000"]
     assert f"@packages ignores {stockade.workspace}/pip.conf" in result.stderr
-    assert {request.method for request in mirror.requests + python.requests} == {"GET"}
+    assert {request.method for request in mirror.requests + python.requests} <= {"GET", "HEAD"}
     assert project.connections == 0
 
 

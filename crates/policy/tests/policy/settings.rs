@@ -41,7 +41,6 @@ fn every_flag_has_a_key_that_means_the_same() {
         env = 'KEY'
         hosts = ['b.test']";
     let flags = Flags {
-        learn: false,
         allow: list(&["a.test"]),
         secrets: list(&["KEY@b.test"]),
         publish: list(&["3000", "8080:80"]),
@@ -65,6 +64,7 @@ fn every_flag_has_a_key_that_means_the_same() {
         disk: Some("1g".into()),
         processes: Some("100".into()),
         workspace: Some("/w".into()),
+        ..Flags::default()
     };
     let policy = load(text).unwrap();
     assert_eq!(load_with("", &flags).unwrap(), policy);
