@@ -45,7 +45,18 @@ def commands(stockade, **wanted) -> list[list[str]]:
 
 
 @on_each_backend("host")
-def test_programs_changes_and_reads_are_listed_once(stockade, backend):
+def test_programs_changes_and_reads_are_listed_once_in_review_mode(stockade, backend):
+    stockade.use_review()
+    check_the_record_of_some_work(stockade, backend)
+    assert (stockade.workspace / "old").exists()
+
+
+def test_programs_changes_and_reads_are_listed_once_in_direct_mode(stockade):
+    check_the_record_of_some_work(stockade, "host")
+    assert not (stockade.workspace / "old").exists()
+
+
+def check_the_record_of_some_work(stockade, backend):
     key = new_key()
     stockade.write(".env", f"DB_PASSWORD={key}\n")
     for name in ["notes", "sub/edit", "old", "before", "tool", "untouched"]:
@@ -158,6 +169,17 @@ def test_long_arguments_threads_and_nameless_programs_are_listed(stockade):
     assert commands(stockade, path="/memfd:hidden (deleted)") == [["true", "from memory"]]
     for name in ["by-thread", "by-folder"]:
         assert stockade.recorded(path=f"{stockade.workspace}/{name}")["detail"]["pid"] == pid
+
+
+@only_as("user")
+def test_what_policy_redacts_is_masked_in_arguments_and_names(stockade):
+    script = "/bin/true -H 'X-Api-Key: guessable' ada@mail.test kept; : > ada@mail.test"
+
+    stockade.run(stockade.policy('redact.types = ["email"]'), "--", "sh", input=script).ok()
+
+    masked = ["/bin/true", "-H", "X-Api-Key: [REDACTED]", "[EMAIL_REDACTED]", "kept"]
+    assert commands(stockade) == [["sh"], masked]
+    assert files(stockade) == [("file.create", "[EMAIL_REDACTED]")]
 
 
 @only_as("user")

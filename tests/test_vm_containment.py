@@ -117,9 +117,10 @@ def test_invented_reports_are_marked_and_malformed_ones_end_only_the_reports(vm)
     use = {"action": "Write", "path": "/invented", "pid": 1, "is_unverified": False}
     report = json.dumps({"File": use}).encode()
     frame = data_frame(REPORTS_STREAM, len(report).to_bytes(4, "little") + report + b"\xff" * 4)
+    client = vm.client("meddle_with_agent.py")
     shell = vm.shell("--user=root")
 
-    shell.do(f"python3 {vm.client('meddle_with_agent.py')} {frame.hex()} &").ok()
+    shell.do(f"python3 {client} {frame.hex()} &").ok()
 
     vm.wait_for_event(rule="trace.interrupted")
     assert vm.recorded(path="/invented")["detail"]["guest_reported"]
