@@ -8,15 +8,18 @@ use stockade_store::{Home, ServerStore};
 use tokio_util::sync::CancellationToken;
 
 use crate::keys::Keys;
+use crate::monitoring::Metrics;
 use crate::rate::Rates;
 use crate::sandboxes::{Pool, Registry};
-use crate::{ApiError, Quotas, ServeError, Settings};
+use crate::{ApiError, Quotas, ServeError, Settings, audit};
 
 #[derive(Clone)]
 pub struct App(Arc<Shared>);
 
 pub struct Shared {
     pub home: Home,
+    pub audit_streams: audit::Streams,
+    pub metrics: Metrics,
     pub store: Arc<ServerStore>,
     pub keys: Keys,
     pub quotas: Quotas,
@@ -31,6 +34,8 @@ impl App {
     pub fn new(home: Home, settings: &Settings) -> Result<Self, ServeError> {
         let store = Arc::new(ServerStore::open(&home)?);
         Ok(Self(Arc::new(Shared {
+            audit_streams: audit::Streams::default(),
+            metrics: Metrics::new(&home)?,
             keys: Keys::new(home.clone(), store.clone(), settings.operator_key.as_deref()),
             quotas: settings.quotas,
             rates: Rates::new(settings.quotas.requests_per_second),

@@ -1,6 +1,7 @@
 //! The HTTP API.
 
 mod app;
+mod audit;
 mod auth;
 mod error;
 mod extract;
@@ -9,6 +10,7 @@ mod jobs;
 pub mod keys;
 mod listen;
 mod logging;
+mod monitoring;
 mod openapi;
 mod ports;
 mod rate;
@@ -19,6 +21,7 @@ mod settings;
 mod time;
 mod tls;
 mod translate;
+mod workspace;
 
 use app::{App, blocking, new_id};
 use auth::Caller;

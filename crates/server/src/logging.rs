@@ -3,12 +3,12 @@
 use std::io::{IsTerminal, stderr};
 use std::time::Instant;
 
-use axum::extract::{MatchedPath, Request};
+use axum::extract::{MatchedPath, Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
 use tracing::Level;
 
-use crate::{ApiError, Caller, LogFormat};
+use crate::{ApiError, App, Caller, LogFormat};
 
 /// Of an id that a client made up.
 const MAX_ID_CHARACTERS: usize = 32;
@@ -34,7 +34,7 @@ impl Default for LogFormat {
 }
 
 /// Middleware: one line for each request, once its status is known.
-pub async fn log_request(request: Request, next: Next) -> Response {
+pub async fn log_request(State(app): State<App>, request: Request, next: Next) -> Response {
     let (started, method, uri) = (Instant::now(), request.method().clone(), request.uri().clone());
     let route = request.extensions().get::<MatchedPath>().cloned();
     let response = next.run(request).await;
@@ -43,6 +43,7 @@ pub async fn log_request(request: Request, next: Next) -> Response {
     let sandbox = uri.path().strip_prefix("/sandboxes/").and_then(|rest| rest.split('/').next());
     let sandbox = sandbox.filter(|id| id.starts_with("sbx-") && id.len() <= MAX_ID_CHARACTERS);
     let owner = response.extensions().get::<Caller>().map(|caller| caller.owner.as_str());
+    app.metrics.observe(&method, route, response.status().as_u16(), started.elapsed());
     let (method, status) = (method.as_str(), response.status().as_u16());
     let ms = (started.elapsed().as_secs_f64() * 1e4).round() / 10.0;
     match response.extensions().get::<ApiError>() {

@@ -22,6 +22,9 @@ struct Health {
 /// These need a key.
 fn keyed() -> OpenApiRouter<App> {
     OpenApiRouter::new()
+        .merge(crate::audit::routes())
+        .merge(crate::workspace::routes())
+        .merge(crate::monitoring::routes())
         .merge(crate::keys::routes::routes())
         .merge(crate::sandboxes::routes())
         .merge(crate::jobs::routes())
@@ -40,7 +43,7 @@ pub fn router(app: &App) -> Router {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
         })
         .layer(from_fn(crate::jobs::refusals_as_events))
-        .layer(from_fn(logging::log_request))
+        .layer(from_fn_with_state(app.clone(), logging::log_request))
         .with_state(app.clone())
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use stockade_store::{Home, StorageError};
+use stockade_store::{AuditError, Home, StorageError};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::timeout;
@@ -15,6 +15,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::keys::{KEY_VARIABLE, KeyError};
 use crate::listen::Door;
+use crate::monitoring::export_events;
 use crate::tls::Tls;
 use crate::{App, Settings, logging, routes, sandboxes};
 
@@ -49,6 +50,8 @@ pub enum ServeError {
     Storage(#[from] StorageError),
     #[error(transparent)]
     Key(#[from] KeyError),
+    #[error(transparent)]
+    Audit(#[from] AuditError),
 }
 
 /// Returns once it has been told to stop, and every sandbox's log is sealed.
@@ -79,6 +82,7 @@ pub fn serve(
 
     let app = App::new(home, &settings)?;
     crate::recover(&app).map_err(|error| ServeError::Recovery(error.message))?;
+    let export = settings.otlp.as_ref().map(|url| export_events(&app, url)).transpose()?;
     let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
     if is_exposed && tls.is_none() {
         tracing::warn!("keys will cross the network in the clear; add --tls-cert and --tls-key");
@@ -104,6 +108,7 @@ pub fn serve(
         app.sandboxes.close().await;
         let _ = timeout(LAST_REPLIES, connections.wait()).await;
     });
+    drop(export);
     tracing::info!("stopped");
     Ok(())
 }

@@ -16,6 +16,8 @@ pub struct Settings {
     pub grace: Duration,
     pub exit_with_stdin: bool,
     pub log: LogFormat,
+    /// The URL of a collector for audit events.
+    pub otlp: Option<String>,
 }
 
 /// In PEM form.

@@ -1,4 +1,4 @@
-//! Downloads that the operator asked for, such as images and models. No sandbox is involved.
+//! Requests that the operator asked for, such as for images and models. No sandbox is involved.
 //!
 //! The calls block, so they must not be made from an async task.
 
@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 pub use http::{HeaderMap, StatusCode};
-use http::{Request, header};
-use http_body_util::Empty;
+use http::{Method, Request, header};
+use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 pub use reply::Reply;
@@ -92,7 +92,7 @@ impl Fetcher {
     pub fn get(&self, url: &Url, mut headers: HeaderMap) -> Result<Reply, FetchError> {
         let mut url = url.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let response = self.exchange(&url, &headers)?;
+            let response = self.exchange(Method::GET, &url, &headers, Bytes::new())?;
             let location = response.headers().get(header::LOCATION);
             let Some(location) = location.filter(|_| response.status().is_redirection()) else {
                 return Ok(Reply::new(self.clone(), url, headers, response));
@@ -107,16 +107,30 @@ impl Fetcher {
         Err(FetchError::new(&url, format_args!("there were over {MAX_REDIRECTS} redirects")))
     }
 
-    fn exchange(
+    /// Follows no redirect, and reads no body.
+    pub fn post(
         &self,
         url: &Url,
         headers: &HeaderMap,
+        body: Bytes,
+    ) -> Result<StatusCode, FetchError> {
+        Ok(self.exchange(Method::POST, url, headers, body)?.status())
+    }
+
+    fn exchange(
+        &self,
+        method: Method,
+        url: &Url,
+        headers: &HeaderMap,
+        body: Bytes,
     ) -> Result<http::Response<Incoming>, FetchError> {
         let stream = self.connect(url).map_err(|reason| FetchError::new(url, reason))?;
-        let mut request = Request::get(&url[Position::BeforePath..Position::AfterQuery])
+        let mut request = Request::builder()
+            .method(method)
+            .uri(&url[Position::BeforePath..Position::AfterQuery])
             .header(header::HOST, &url[Position::BeforeHost..Position::AfterPort])
             .header(header::USER_AGENT, USER_AGENT)
-            .body(Empty::<Bytes>::new())
+            .body(Full::new(body))
             .map_err(|cause| FetchError::new(url, cause))?;
         request.headers_mut().extend(headers.clone());
         let exchange = async {

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use bytes::{Buf, Bytes};
-use http::{HeaderMap, HeaderValue, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use url::Url;
@@ -103,7 +103,7 @@ impl Reply {
         if let Some(version) = self.headers.get(header::ETAG) {
             headers.insert(header::IF_RANGE, version.clone());
         }
-        let rest = self.fetcher.exchange(&self.url, &headers).ok()?;
+        let rest = self.fetcher.exchange(Method::GET, &self.url, &headers, Bytes::new()).ok()?;
         let expected = format!("bytes {start}-{}/{length}", length.checked_sub(1)?);
         let is_the_rest = rest.status() == StatusCode::PARTIAL_CONTENT
             && *rest.headers().get(header::CONTENT_RANGE)? == expected;

@@ -44,6 +44,9 @@ pub struct Args {
     /// The form of the log on standard error. Default: text on a terminal, else json.
     #[arg(long, value_parser = ["text", "json", "off"])]
     log: Option<String>,
+    /// Send audit events to this OpenTelemetry collector, such as http://localhost:4318.
+    #[arg(long, value_name = "URL")]
+    otlp: Option<String>,
 
     /// The most sandboxes that may be alive.
     #[arg(long, value_name = "N", default_value_t = 500, help_heading = "Limits")]
@@ -95,6 +98,7 @@ impl Args {
             },
             pool: self.pool.into(),
             grace: self.grace,
+            otlp: self.otlp,
             exit_with_stdin: self.exit_with_stdin,
             log: match self.log.as_deref() {
                 Some("text") => LogFormat::Text,

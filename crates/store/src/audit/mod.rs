@@ -28,7 +28,7 @@ pub use error::AuditError;
 pub use event::{Event, Kind, Verdict};
 pub use export::{export, verify_export};
 pub use prune::{Pruned, prune};
-pub use query::{Filter, Reader, StoredEvent, events};
+pub use query::{Filter, Reader, StoredEvent, events, last_position};
 pub use report::{Finding, Problem, Report, SandboxReport};
 pub use signing::PublicKey;
 pub use tally::{RefusalGroup, Tally};

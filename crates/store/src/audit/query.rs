@@ -43,6 +43,14 @@ pub struct StoredEvent {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
     pub detail: Map<String, Value>,
+    /// In the whole log. See [`Reader::after`].
+    #[serde(skip)]
+    pub position: i64,
+}
+
+/// Of the newest event, or 0.
+pub fn last_position(home: &Home) -> Result<i64, AuditError> {
+    Log::open(home)?.map_or(Ok(0), |log| Ok(log.read(ceiling)?))
 }
 
 /// Every matching event, in memory. Use a `Reader` where there may be many.
@@ -85,6 +93,11 @@ impl Reader {
         Ok(Self { home: home.clone(), filter, log, done: None, pass: None })
     }
 
+    /// Passes over the events up to and including a position.
+    pub fn after(self, position: Option<i64>) -> Self {
+        Self { done: position, ..self }
+    }
+
     /// `None` on catching up. Calling it again then gives what was stored since.
     pub fn next_page(&mut self) -> Result<Option<Vec<StoredEvent>>, AuditError> {
         if self.log.is_none() {
@@ -105,8 +118,7 @@ impl Reader {
     }
 
     fn start_pass(&self, connection: &Connection) -> rusqlite::Result<Pass> {
-        let sql = "SELECT ifnull(max(position), 0) FROM events";
-        let ceiling = connection.query_row(sql, [], |row| row.get(0))?;
+        let ceiling = ceiling(connection)?;
         let floor = match (self.done, self.filter.since) {
             (Some(done), _) => done,
             (None, Some(since)) => last_position_before(connection, since)?.unwrap_or(ceiling),
@@ -143,14 +155,19 @@ impl Pass {
         }
         let advance = |row: &Row| {
             (self.sandbox, self.position) = (row.get(13)?, row.get(14)?);
-            Ok(StoredEvent::new(EventRow::from_row(row)?, text(row, 11)?, text(row, 12)?))
+            Ok(StoredEvent::new(
+                EventRow::from_row(row)?,
+                text(row, 11)?,
+                text(row, 12)?,
+                self.position,
+            ))
         };
         statement.raw_query().mapped(advance).collect()
     }
 }
 
 impl StoredEvent {
-    fn new(row: EventRow, sandbox: String, sandbox_id: String) -> Self {
+    fn new(row: EventRow, sandbox: String, sandbox_id: String, position: i64) -> Self {
         let parse = |json: String| {
             serde_json::from_str(&json)
                 .unwrap_or_else(|_| Map::from_iter([("unreadable".to_owned(), json.into())]))
@@ -168,8 +185,13 @@ impl StoredEvent {
             method: row.method,
             path: row.path,
             detail: row.detail.map(parse).unwrap_or_default(),
+            position,
         }
     }
+}
+
+fn ceiling(connection: &Connection) -> rusqlite::Result<i64> {
+    connection.query_row("SELECT ifnull(max(position), 0) FROM events", [], |row| row.get(0))
 }
 
 /// The join order and index are spelled out, so that no page needs a sort.

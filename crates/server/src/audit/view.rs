@@ -1,0 +1,125 @@
+//! The part of the log that one caller asked for and may see.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::str::FromStr;
+use std::sync::{Arc, Mutex};
+
+use serde::Deserialize;
+use stockade_store::audit::{self, Filter, Reader, StoredEvent};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use utoipa::IntoParams;
+
+use crate::app::lock;
+use crate::{ApiError, App, Caller};
+
+/// Each holds a connection to the log, and polls it.
+const MAX_STREAMS_PER_OWNER: usize = 32;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Wanted {
+    /// A sandbox's id.
+    sandbox: Option<String>,
+    /// Such as `http`, `dns` or `command`.
+    kind: Option<String>,
+    /// `allow`, `deny`, `redact` or `flag`.
+    verdict: Option<String>,
+    /// An RFC 3339 time.
+    since: Option<String>,
+    /// For the operator's key: every owner's events, and those of `stockade run`.
+    all: Option<bool>,
+    /// For a page. Default: 100. At most 1000 are given.
+    pub limit: Option<u16>,
+    pub next_token: Option<String>,
+}
+
+pub struct View {
+    reader: Reader,
+    /// `None` if every event that the reader gives may be shown.
+    only_of: Option<(App, Caller)>,
+}
+
+pub struct Page {
+    pub events: Vec<StoredEvent>,
+    pub examined: usize,
+    /// The position of the last event examined.
+    pub end: i64,
+}
+
+/// How many streams each owner has open.
+#[derive(Default)]
+pub struct Streams(Mutex<HashMap<String, Arc<Semaphore>>>);
+
+impl Wanted {
+    /// Starts at the end of the log, unless a start is given or implied.
+    pub fn or_from_now(mut self, app: &App) -> Result<Self, ApiError> {
+        if self.sandbox.is_none() && self.since.is_none() && self.next_token.is_none() {
+            self.next_token = Some(audit::last_position(&app.home)?.to_string());
+        }
+        Ok(self)
+    }
+}
+
+impl View {
+    /// It blocks, as does reading.
+    pub fn open(app: &App, caller: Caller, wanted: Wanted) -> Result<Self, ApiError> {
+        let Wanted { sandbox, kind, verdict, since, all, next_token, .. } = wanted;
+        let only_of = match (all.unwrap_or(false), &sandbox) {
+            (true, _) if caller.is_operator => None,
+            (true, _) => return Err(ApiError::forbidden("`all` is for the operator's key")),
+            (false, Some(id)) => app.sandbox_record(&caller, id).map(|_| None)?,
+            (false, None) => Some((app.clone(), caller)),
+        };
+        let filter = Filter {
+            sandbox,
+            since: parsed("since", since)?,
+            kind: parsed("kind", kind)?,
+            verdict: parsed("verdict", verdict)?,
+        };
+        let reader = Reader::new(&app.home, filter)?.after(parsed("next_token", next_token)?);
+        Ok(Self { reader, only_of })
+    }
+
+    /// `None` on catching up.
+    pub fn next_page(&mut self) -> Result<Option<Page>, ApiError> {
+        let Some(mut events) = self.reader.next_page()? else { return Ok(None) };
+        let (examined, end) = (events.len(), events.last().map_or(0, |event| event.position));
+        if let Some((app, caller)) = &self.only_of {
+            let mut owned = HashMap::new();
+            for event in &events {
+                if !owned.contains_key(&event.sandbox) {
+                    owned.insert(event.sandbox.clone(), owns(app, caller, &event.sandbox)?);
+                }
+            }
+            events.retain(|event| owned[&event.sandbox]);
+        }
+        Ok(Some(Page { events, examined, end }))
+    }
+}
+
+impl Streams {
+    pub fn enter(&self, owner: &str) -> Result<OwnedSemaphorePermit, ApiError> {
+        let new = || Arc::new(Semaphore::new(MAX_STREAMS_PER_OWNER));
+        let places = lock(&self.0).entry(owner.into()).or_insert_with(new).clone();
+        places.try_acquire_owned().map_err(|_| {
+            ApiError::too_many(format!("{MAX_STREAMS_PER_OWNER} audit streams are open. Close one"))
+        })
+    }
+}
+
+fn owns(app: &App, caller: &Caller, sandbox: &str) -> Result<bool, ApiError> {
+    match app.sandbox_record(caller, sandbox) {
+        Err(error) if error.status == 404 => Ok(false),
+        found => found.map(|_| true),
+    }
+}
+
+fn parsed<T: FromStr<Err: Display>>(
+    name: &str,
+    text: Option<String>,
+) -> Result<Option<T>, ApiError> {
+    let wrong = |cause| ApiError::bad_request(format!("`{name}` is wrong: {cause}"));
+    text.map(|text| text.parse().map_err(wrong)).transpose()
+}
