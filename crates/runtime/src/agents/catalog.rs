@@ -33,6 +33,7 @@ const CLAUDE_CODE: Agent = Agent {
         ),
         (".claude/settings.json", r#"{"sandbox": {"enabled": false}}"#),
     ],
+    tables: "",
     routes: &[plain(&ANTHROPIC, ""), plain(&CLAUDE, "")],
 };
 
@@ -56,6 +57,7 @@ const CODEX: Agent = Agent {
     hosts: &[],
     env: &[],
     files: &[],
+    tables: "",
     routes: &[
         Route {
             files: &[
@@ -94,6 +96,7 @@ const OPENCODE: Agent = Agent {
         ("OPENCODE_DISABLE_LSP_DOWNLOAD=1", "it uses the language servers that you have"),
     ],
     files: &[],
+    tables: "",
     routes: &[
         plain(&ANTHROPIC, ""),
         plain(&OPENAI, ""),
@@ -118,9 +121,13 @@ const MINI_SWE_AGENT: Agent = Agent {
         ("MSWEA_CONFIGURED=true", "it does not ask for a key"),
         ("LITELLM_LOCAL_MODEL_COST_MAP=True", "prices come from its package, not from GitHub"),
         ("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS=True", "and so do these"),
-        ("LITELLM_DISABLE_LAZY_LOADING=1", "without it, a recent LiteLLM fails its cost tracking"),
+        (
+            "MSWEA_COST_TRACKING=ignore_errors",
+            "a price that LiteLLM fails on counts as 0, also for --cost-limit",
+        ),
     ],
     files: &[],
+    tables: "",
     routes: &[
         plain(&ANTHROPIC, "--model anthropic/MODEL"),
         plain(&OPENAI, "--model openai/MODEL"),
@@ -139,6 +146,7 @@ const HERMES: Agent = Agent {
         ("HERMES_DISABLE_LAZY_INSTALLS=1", "its install is read-only here"),
     ],
     files: &[],
+    tables: "",
     routes: &[
         plain(&OPENROUTER, "--provider openrouter --model MODEL"),
         plain(&ANTHROPIC, "--provider anthropic --model MODEL"),
@@ -168,6 +176,10 @@ const OPENCLAW: Agent = Agent {
         ".openclaw/openclaw.json",
         r#"{"gateway": {"mode": "local"}, "agents": {"defaults": {"sandbox": {"mode": "off"}}}}"#,
     )],
+    tables: r#"
+[redact]
+exceptions = ["list"]  # its system prompt has this word where a password might stand
+"#,
     routes: &[
         plain(&ANTHROPIC, "agent exec --model anthropic/MODEL TASK"),
         plain(&OPENAI, "agent exec --model openai/MODEL TASK"),

@@ -24,6 +24,8 @@ pub struct Agent {
     hosts: &'static [(&'static str, &'static str)],
     env: &'static [(&'static str, &'static str)],
     files: &'static [(&'static str, &'static str)],
+    /// More TOML, with a blank line before it.
+    tables: &'static str,
     /// The first is the default.
     routes: &'static [Route],
 }
@@ -96,7 +98,7 @@ impl Agent {
 
     /// As commented TOML.
     pub fn policy(&self, route: &Route) -> String {
-        let Self { name, title, inner_sandbox, .. } = self;
+        let Self { name, title, inner_sandbox, tables, .. } = self;
         let Provider { variable, hosts, .. } = route.provider;
         let (start, setup) = (self.start_command(route), route.provider.setup_command());
         // Files are written once, so those of one provider must not be found by another.
@@ -132,7 +134,7 @@ hosts = ["{hosts}"]
 
 # To take suspected prompt injection out of tool results and fetched pages:
 # [injection]
-"#
+{tables}"#
         );
         for (index, (path, content)) in self.files.iter().chain(route.files).enumerate() {
             let heading = "\n# Each is written to the home if it is not there. None holds a credential.\n[sandbox.home_files]\n";

@@ -3,16 +3,14 @@
 mod pins;
 
 use std::ffi::OsString;
-use std::process::ExitCode;
 
 use stockade_policy::McpFlags;
 use stockade_runtime::mcp::McpLaunch;
-use stockade_sandbox::agent::Ending;
 use stockade_sandbox::attach::{Console, Notice};
 use stockade_store::{Home, escape};
 
 use super::run::options::Options;
-use super::run::{explain_not_started, heed_at_start, summary};
+use super::run::{close, heed_at_start};
 use crate::failure::{Failure, Outcome};
 use crate::output::say;
 
@@ -92,15 +90,5 @@ pub fn run(args: Args) -> Outcome {
             ending.map_err(Failure::launch)
         },
     );
-    let summary = run.finish(ending.as_ref().unwrap_or(&Ending::Lost));
-    console.flush(true);
-    explain_not_started(&ending?, &command);
-    if !quiet {
-        say(summary::describe(&summary));
-    } else if let Some(problem) = summary::problem(&summary) {
-        say(problem);
-    }
-    // Standard input is the client's, so nothing is asked.
-    summary.proposal.iter().for_each(|proposal| super::run::learned::offer(proposal, true));
-    Ok(ExitCode::from(summary.outcome.status()))
+    close(run, console, ending, &command, quiet)
 }

@@ -2,7 +2,7 @@
 
 pub(super) mod learned;
 pub(super) mod options;
-pub(super) mod summary;
+mod summary;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -86,12 +86,23 @@ pub fn attend(run: Run, mut console: Console, command: Vec<OsString>, quiet: boo
     let ending = run.start(command.clone(), console.streams()).map_err(Failure::launch).and_then(
         |process| console.attach(process, &|notice| run.heed(notice)).map_err(Failure::launch),
     );
+    close(run, console, ending, &command, quiet)
+}
+
+/// Closes a run whose main command has ended, and says how it went.
+pub fn close(
+    run: Run,
+    mut console: Console,
+    ending: Result<Ending, Failure>,
+    command: &[OsString],
+    quiet: bool,
+) -> Outcome {
     let mut summary = console.while_busy(
         || run.finish(ending.as_ref().unwrap_or(&Ending::Lost)),
         |delay| heed_at_end(delay, quiet),
     );
     console.flush(!matches!(summary.outcome, stockade_runtime::Outcome::Exited(_)));
-    explain_not_started(&ending?, &command);
+    explain_not_started(&ending?, command);
     if !quiet {
         say(summary::describe(&summary));
     } else if let Some(problem) = summary::problem(&summary) {

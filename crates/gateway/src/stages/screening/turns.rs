@@ -13,6 +13,9 @@ use super::hit::Source;
 /// How many earlier turns the judge is shown.
 const RECENT_TURNS: usize = 6;
 const AGENT_NOTE: [&str; 2] = ["<system-reminder>", "</system-reminder>"];
+/// It sends each as a user turn, after the person's.
+const OPENCLAW_NOTE: [&str; 2] =
+    ["<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>", "<<<END_OPENCLAW_INTERNAL_CONTEXT>>>"];
 const JOINT: &str = "\n";
 
 /// One piece, or all the strings of one tool result, which are read together.
@@ -42,14 +45,10 @@ impl Turn {
         // Some agents add notes of their own to a message, as separate blocks. A person types one.
         let messages = turns.chunk_by_mut(|one, next| one.number == next.number);
         for Turn { subject, .. } in messages.filter(|blocks| blocks.len() > 1).flatten() {
-            let (text, [opening, closing]) = (subject.text.trim(), AGENT_NOTE);
-            if subject.source == Source::User
-                && text.starts_with(opening)
-                && text.ends_with(closing)
-            {
-                subject.source = Source::AgentNote;
-            }
+            mark_note(subject, AGENT_NOTE);
         }
+        let users = turns.iter_mut().filter(|turn| turn.subject.source == Source::User);
+        users.skip(1).for_each(|turn| mark_note(&mut turn.subject, OPENCLAW_NOTE));
         turns
     }
 
@@ -110,6 +109,13 @@ impl Session {
             self.recent.drain(..self.recent.len().saturating_sub(RECENT_TURNS - 1));
             self.recent.push(subject.clone());
         }
+    }
+}
+
+fn mark_note(subject: &mut Subject, [opening, closing]: [&str; 2]) {
+    let text = subject.text.trim();
+    if subject.source == Source::User && text.starts_with(opening) && text.ends_with(closing) {
+        subject.source = Source::AgentNote;
     }
 }
 
