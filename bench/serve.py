@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -59,7 +59,7 @@ class Client:
 def server(binary: Path, *flags: str) -> Iterator[tuple[str, int]]:
     """Gives the address and the pid of a server with a state folder of its own."""
     with tempfile.TemporaryDirectory(dir="/var/tmp") as home:
-        command = [binary, "serve", "--listen=127.0.0.1:0", "--exit-with-stdin", *flags]
+        command = [str(binary), "serve", "--listen=127.0.0.1:0", "--exit-with-stdin", *flags]
         environment = {"HOME": home, "PATH": "/usr/bin:/bin", "STOCKADE_API_KEY": KEY}
         with (
             open(f"{home}/log", "w") as log,
@@ -75,16 +75,13 @@ def latency(binary: Path, rounds: int) -> None:
     with server(binary) as (warm, _), server(binary, "--pool=0") as (cold, _):
         clients = [Client(warm), Client(cold)]
         bare = [*bubblewrap(binary.parent), "--", "true"]
-        contenders = {
+        contenders: dict[str, Callable[[], object]] = {
             "bubblewrap, `true`": partial(subprocess.run, bare, check=True, capture_output=True),
             "Create to first answer, warm": clients[0].first_answer,
             "Create to first answer, cold": clients[1].first_answer,
         }
-        timings = interleave(
-            {**contenders, "kill": lambda: [client.kill_all() for client in clients]},
-            rounds,
-            PAUSE_SECONDS,
-        )
+        kills = {"kill warm": clients[0].kill_all, "kill cold": clients[1].kill_all}
+        timings = interleave({**contenders, **kills}, rounds, PAUSE_SECONDS)
     base = timings["bubblewrap, `true`"].p50
     for name in contenders:
         p50, p99 = timings[name].p50, timings[name].p99

@@ -18,7 +18,7 @@ def test_each_route_group_works_on_an_image_and_in_a_vm(stockade, backend, serve
     request = {"timeout": 900} | ({"policy": VM} if backend == "vm" else {})
     created = server.http.post("/sandboxes", json=request).raise_for_status().json()
     assert created["isolation"] == ("vm" if backend == "vm" else "namespace")
-    assert not any("host image" in warning for warning in created["warnings"])
+    assert not any("host's system folders" in warning for warning in created["warnings"])
     box = Sandbox.connect(created["sandbox_id"])
 
     result = box.commands.run("id -un; pwd; echo no >&2; exit 3")

@@ -93,7 +93,8 @@ def test_an_upload_keeps_the_mode_and_one_that_breaks_off_keeps_the_file(server)
 def test_a_secret_that_is_uploaded_or_passed_in_is_kept_from_the_model(stockade, server, internet):
     model = internet.origin("model.test")
     uploaded, passed, plain = new_key(), new_key(), new_key()
-    box = Sandbox.create(envs={"SERVICE_TOKEN": passed})
+    created = {"policy": {"network": {"allow": ["model.test"]}}, "envs": {"SERVICE_TOKEN": passed}}
+    box = Sandbox.connect(server.http.post("/sandboxes", json=created).json()["sandbox_id"])
     box.files.write(".env", f"DB_PASSWORD={uploaded}\n")
     box.files.write("notes", plain)
 

@@ -46,7 +46,7 @@ def test_sandboxes_are_described_listed_and_killed(server):
     assert round((info.end_at - info.started_at).total_seconds()) == 600
     raw = server.http.get(first.envd_api_url).json()
     assert (raw["timeout"], raw["envs"]) == (600, {"A": "1"})
-    assert any("host image" in warning for warning in raw["warnings"])
+    assert any("host's system folders" in warning for warning in raw["warnings"])
 
     assert listed(query=SandboxQuery(metadata={"team": "it's"})) == ids[:2]
     page = Sandbox.list(limit=2)

@@ -71,7 +71,10 @@ def test_only_the_operator_falls_back_to_the_host_image(server):
     with pytest.raises(SandboxException, match="base"):
         Sandbox.create(api_key=server.new_key("team"))
     assert Sandbox.create().is_running()
-    wait_until(lambda: any("host image" in line["message"] for line in server.log()), "a warning")
+    wait_until(
+        lambda: any("host's system folders" in line["message"] for line in server.log()),
+        "a warning",
+    )
 
 
 def test_bad_requests_get_an_error_in_declaws_shape_and_the_log_quotes_none(server):

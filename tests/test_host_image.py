@@ -177,3 +177,10 @@ def test_a_link_in_another_writable_mount_redirects_nothing(stockade):
 
 def test_folders_can_be_setgid(stockade):
     stockade.sh("git init -q --shared=group . && cp -a .git /tmp/copy && test -g /tmp/copy").ok()
+
+
+def test_with_no_workspace_a_command_starts_in_an_empty_home(stockade):
+    script = f"pwd; ls -A; cat {stockade.write('canary', 'shared')}"
+    assert stockade.sh(script).ok().stdout.endswith("shared")
+    assert stockade.sh(script, "--workspace-mode=none").failed().stdout == "/home/user\n"
+    assert stockade.sh("true", "--workspace-mode=none", "--workspace=.").status == 125

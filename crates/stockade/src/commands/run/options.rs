@@ -33,7 +33,7 @@ pub struct Options {
     #[arg(long, value_name = "DIR", help_heading = "Files")]
     workspace: Option<PathBuf>,
     /// What becomes of writes to the workspace. Default: review, where they wait for `apply`.
-    #[arg(long, value_name = "review|direct|readonly", help_heading = "Files")]
+    #[arg(long, value_name = "review|direct|readonly|none", help_heading = "Files")]
     workspace_mode: Option<String>,
     /// Apply the changes if the command succeeds, all but flagged files and conflicts.
     #[arg(long, help_heading = "Files")]
