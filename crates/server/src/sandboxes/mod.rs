@@ -17,7 +17,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 use crate::{App, blocking};
 pub use pool::Pool;
-pub use record::{Info, Lifecycle, SandboxRecord, Terms, recover};
+pub use record::{Info, Lifecycle, Terms, recover};
 pub use registry::{Naming, Registry};
 pub use served::Served;
 
