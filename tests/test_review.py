@@ -109,6 +109,7 @@ def test_a_run_that_changes_nothing_leaves_nothing(stockade):
     result = stockade.sh(script, f"--mount={data}:{stockade.workspace}/deep/data").ok()
 
     assert "change" not in result.stderr
+    assert stockade.sh("true", "--mount=/missing").status == 125
     assert leftovers(stockade) == []
     assert stockade.cli("diff").ok().stdout == ""
     assert stockade.cli("apply").status == 2

@@ -148,8 +148,15 @@ impl Launch<'_> {
         let review =
             Live::begin(self.home, &self.policy.policy.sandbox, &checked.workspace, audit)?;
         let built =
-            self.build_sandbox(&checked, starting, &authority, audit, &activity, review.as_ref())?;
-        let Built { backend, wall, variables, mut warnings } = built;
+            self.build_sandbox(&checked, starting, &authority, audit, &activity, review.as_ref());
+        let Built { backend, wall, variables, mut warnings } = match built {
+            Ok(built) => built,
+            Err(error) => {
+                // It removes the review's folder, unless that holds an earlier run's changes.
+                let _ = review.map(|review| review.close(false));
+                return Err(error);
+            }
+        };
         review.iter().flat_map(Live::written_place).for_each(|place| known.follow(place));
         warnings.extend(review.iter().flat_map(Live::take_warnings));
         let RaisedWall { wall, refusals, packets, listeners } = wall;

@@ -144,7 +144,10 @@ impl HostIdentity {
                 .map_err(|error| error.with_remedy(super::overlay::REMEDY))?;
             trees.push(tree);
         }
-        for (source, writable) in entries.iter().flat_map(|entry| entry.content.shared_paths()) {
+        let paths = entries.iter().flat_map(|Entry { content, .. }| {
+            content.shared_paths().into_iter().map(move |path| (path, content.writes_to_host()))
+        });
+        for ((source, writable), must_be_shifted) in paths {
             let tree = mount_calls::clone_tree(source, writable)?;
             let stat = rustix::fs::fstat(&tree).step(format_args!("read {}", source.display()))?;
             let mapping = match mappings.entry((stat.st_uid, stat.st_gid)) {
@@ -159,7 +162,7 @@ impl HostIdentity {
             };
             // Unmapped, a read-only mount still shows whatever anyone may read.
             if let Err(cause) = mount_calls::shift_owners(&tree, mapping)
-                && writable
+                && must_be_shifted
             {
                 return Err(no_idmapped_mounts(source, &cause));
             }

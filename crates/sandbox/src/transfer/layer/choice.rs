@@ -16,15 +16,29 @@ pub fn obstacle_to_overlay(source: &Path, folder: &Path) -> Option<&'static str>
     let kind = |path| statfs(path).map_or(0, |found| found.f_type as u32);
     let has_attributes = || setxattr(folder, "user.stockade", b"", XattrFlags::empty()).is_ok();
     let lower = kind(source);
-    if !PLAIN.contains(&kind(folder)) || !has_attributes() {
+    // Root needs an idmapped mount, which the others may not allow.
+    let is_root = rustix::process::geteuid().is_root();
+    if !kernel_has_overlays() {
+        Some("this kernel has no overlayfs")
+    } else if !PLAIN.contains(&kind(folder)) || !has_attributes() {
         Some("the file system of Stockade's state cannot hold an overlay")
-    } else if !PLAIN.contains(&lower) && !ONLY_BELOW.contains(&lower) {
+    } else if !PLAIN.contains(&lower) && (is_root || !ONLY_BELOW.contains(&lower)) {
         Some("its file system does not suit an overlay")
     } else if has_mount_below(&fs::read("/proc/self/mountinfo").unwrap_or_default(), source) {
         Some("another file system is mounted in it")
     } else {
         None
     }
+}
+
+/// A module is loaded on first use.
+fn kernel_has_overlays() -> bool {
+    let has_module = || {
+        let release = rustix::system::uname().release().to_string_lossy().into_owned();
+        Path::new("/lib/modules").join(release).join("kernel/fs/overlayfs").exists()
+    };
+    fs::read_to_string("/proc/filesystems").is_ok_and(|list| list.contains("\toverlay\n"))
+        || has_module()
 }
 
 fn has_mount_below(mountinfo: &[u8], folder: &Path) -> bool {
