@@ -38,8 +38,10 @@ pub struct Renewer {
     /// So that many requests wait on no more than one thread.
     queue: Arc<tokio::sync::Mutex<()>>,
     /// By vault entry: when it was last tried, and what came of it. Held during a refresh.
-    attempts: Mutex<HashMap<String, (Instant, Result<(), Rejection>)>>,
+    attempts: Mutex<HashMap<String, Attempt>>,
 }
+
+type Attempt = (Instant, Result<(), Rejection>);
 
 impl Renewer {
     pub fn new(config: &GatewayConfig) -> Self {

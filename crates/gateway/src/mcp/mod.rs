@@ -18,7 +18,7 @@ use crate::Gateway;
 use crate::gateway::Core;
 use crate::record::Lane;
 use crate::rejection::{Rejection, rule};
-use crate::stages::screening::McpChecks;
+use crate::stages::screening::{INSTRUCTING_METHODS, McpChecks};
 use crate::sync::lock;
 
 /// Requests of the client's that await an answer.
@@ -26,8 +26,6 @@ const MAX_PENDING: usize = 1024;
 /// Of a line that is shown because it is no message.
 const MAX_SHOWN_BYTES: usize = 4096;
 const CALL: &str = "tools/call";
-/// What comes under these speaks to the model by design, as a tool's description does.
-const INSTRUCTING_METHODS: [&str; 2] = ["prompts/get", "sampling/createMessage"];
 const BAD_MESSAGE: &str = "bad-message";
 
 pub struct McpFilter {

@@ -1,6 +1,6 @@
 //! `stockade run`
 
-pub(super) mod learned;
+mod learned;
 pub(super) mod options;
 mod summary;
 

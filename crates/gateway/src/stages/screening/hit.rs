@@ -24,6 +24,8 @@ pub enum Source {
     User,
     ToolResult,
     ToolDescription,
+    /// What an MCP server says of itself and its tools. Unlike an agent's own, it gets no credit.
+    ServerDescription,
     /// What the agent fetched.
     Reply,
     ModelReply,
@@ -49,7 +51,7 @@ impl Source {
             Self::System | Self::AgentNote => "system",
             Self::User => "user",
             Self::ToolResult => "tool_result",
-            Self::ToolDescription => "tool_description",
+            Self::ToolDescription | Self::ServerDescription => "tool_description",
             Self::Reply => "reply",
             Self::ModelReply => "model_reply",
             Self::ToolCall => "tool_call",

@@ -10,13 +10,16 @@ use stockade_policy::{Bound, Destination, McpPolicy, Policy, ScannerKind};
 use stockade_store::{Event, Kind, Verdict};
 
 use super::examiner::{Examiner, Told};
-use super::hit;
+use super::hit::{self, Source};
 use super::turns::Turn;
 use crate::gateway::Core;
 use crate::rejection::{Rejection, rule};
 use crate::scanning;
 use crate::stages::scrubbed;
 use crate::sync::lock;
+
+/// What comes under these is a request to the model by design, so only signatures tell anything.
+pub const INSTRUCTING_METHODS: [&str; 2] = ["prompts/get", "sampling/createMessage"];
 
 #[derive(Clone)]
 pub struct McpChecks {
@@ -121,7 +124,10 @@ impl McpChecks {
         let examiner =
             Examiner::for_model(self.core.clone(), self.policy.clone(), self.client.clone(), event);
         let json = str::from_utf8(&message).ok().and_then(Json::parse);
-        let turns = Turn::all(&reading.shape(json.as_ref())?, &message);
+        let mut turns = Turn::all(&reading.shape(json.as_ref())?, &message);
+        if reading.role == Role::ToolDescription && !INSTRUCTING_METHODS.contains(&reading.method) {
+            turns.iter_mut().for_each(|turn| turn.subject.source = Source::ServerDescription);
+        }
         let session = lock(&self.core.screener.session).clone();
         let invisible = examiner.action(ScannerKind::InvisibleText);
         let (mut edits, mut told, mut tool) = (Vec::new(), Told::new(), None);

@@ -26,7 +26,7 @@ pub use command::DangerousCommand;
 pub(super) use cutting::error_event;
 pub(super) use gate::Gate;
 use judge::client::ModelClient;
-pub use mcp::McpChecks;
+pub use mcp::{INSTRUCTING_METHODS, McpChecks};
 pub(super) use other_request::ScreenOtherRequest;
 pub(super) use reply::ScreenReply;
 pub(super) use request::{ScreenRequest, screened};
