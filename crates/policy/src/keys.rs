@@ -211,6 +211,13 @@ pub(crate) const SANDBOX: &[Key] = &[
         }),
     },
     Key {
+        name: "folders",
+        about: "Full paths at which the guest's user gets a folder of its own to write in.",
+        shape: List(Text, |draft, value| {
+            add(&mut draft.sandbox.folders, [sandbox::folder(value)?])
+        }),
+    },
+    Key {
         name: "env",
         about: "Variables for the guest: NAME=value, or NAME to copy the host's.",
         shape: List(Text, |draft, value| {

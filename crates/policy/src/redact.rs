@@ -78,7 +78,7 @@ pub enum NamesModel {
 }
 
 /// What happens to a model request that switches on a tool which the provider runs itself.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ProviderTools {
     Allow,

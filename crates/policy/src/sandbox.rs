@@ -37,6 +37,9 @@ pub struct SandboxSettings {
     /// Their sources are relative to the folder of volumes, and have no `..`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<Mount>,
+    /// In the guest, which owns them. Each is a full path with no `..`.
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "serialize_paths")]
+    pub folders: Vec<PathBuf>,
     /// Each name once.
     pub env: Vec<EnvSetting>,
     /// Further programs whose install folders are mounted: names to look up in `PATH`, or paths.
@@ -202,6 +205,12 @@ impl Publish {
         };
         Ok(Self { host_port: parse(host_port)?, port: parse(port)? })
     }
+}
+
+pub(crate) fn folder(setting: &Setting) -> Result<PathBuf, PolicyError> {
+    let path = without_dots(setting.trimmed()?.as_ref());
+    let is_valid = path.is_absolute() && path.parent().is_some();
+    is_valid.then_some(path).ok_or_else(|| setting.error("a folder is a full path below /"))
 }
 
 pub(crate) fn tools(setting: &Setting) -> Result<Vec<String>, PolicyError> {

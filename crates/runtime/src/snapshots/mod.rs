@@ -71,6 +71,11 @@ impl Snapshot {
         }
     }
 
+    /// The id of the image that was made for it, if one was.
+    pub fn own_image(self) -> Option<String> {
+        self.image.filter(|_| self.owns_image)
+    }
+
     fn holder(&self) -> String {
         format!("snapshot {}", self.name)
     }

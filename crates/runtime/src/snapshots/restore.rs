@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 
 use stockade_gateway::SavedAuthority;
-use stockade_policy::{Flags, Isolation, WorkspaceMode};
+use stockade_policy::{Flags, Isolation, Policy, WorkspaceMode};
 use stockade_store::{Event, Home, Kind, Vault, Verdict};
 
 use super::store::damaged;
@@ -119,6 +119,12 @@ impl Snapshots<'_> {
         let event = event.detail("snapshot", name).detail("hosts", patterns);
         stockade_store::audit::record_operator_action(self.home, event)?;
         self.withdraw(&snapshot.family, patterns)
+    }
+
+    /// What a sandbox that is started from it runs under, before any withdrawal.
+    pub fn policy(&self, name: &str) -> Result<Policy, RuntimeError> {
+        let sealed = self.unseal(&self.get(name)?, &self.folder_of(name)?)?;
+        Ok(sealed.policy.compile().map_err(RuntimeError::part)?.policy)
     }
 
     fn unseal(&self, snapshot: &Snapshot, folder: &Folder) -> Result<Sealed, RuntimeError> {

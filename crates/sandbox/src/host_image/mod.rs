@@ -44,6 +44,8 @@ pub struct HostImage<'a> {
     pub shares: Shares<'a>,
     /// The command, and other programs that must run inside.
     pub programs: &'a [&'a OsStr],
+    /// Further folders for the guest to write in.
+    pub folders: &'a [PathBuf],
     pub hostname: &'a str,
     pub guest: Guest,
     pub user_name: &'a str,
@@ -73,6 +75,12 @@ impl HostImage<'_> {
         let home = home.map_or(Content::Scratch { mode: 0o700 }, |folder| shared(folder, true));
         entries.push(Entry::new(self.home, home));
 
+        for folder in self.folders {
+            let is_scratch = |entry: &Entry| matches!(entry.content, Content::Scratch { .. });
+            if !entries.iter().any(|it| is_scratch(it) && folder.starts_with(&it.target)) {
+                entries.push(Entry::new(folder, Content::Scratch { mode: 0o755 }));
+            }
+        }
         let mut asked = self.shares.asked()?;
         let installs = Installs::find(self.programs, self.home, &asked);
         asked.extend(installs.paths.iter().map(|path| Entry::new(path, shared(path, false))));

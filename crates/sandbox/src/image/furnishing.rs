@@ -20,6 +20,8 @@ pub struct Furnishing {
     pub trust: Vec<GeneratedFile>,
     /// The workspace and the mounts. The account must be able to walk down to them.
     pub shared: Vec<PathBuf>,
+    /// They are made if they are missing, and given to the account.
+    pub folders: Vec<PathBuf>,
 }
 
 /// A file that is written whole, whatever the image had there.
@@ -53,7 +55,9 @@ impl Furnishing {
             options.open(&file.path)?.write_all(&file.bytes)?;
         }
         self.add_account()?;
-        self.shared.iter().try_for_each(|path| self.open_way_to(path))
+        let mut folders = self.folders.iter().filter(|folder| !self.is_shared(folder));
+        folders.try_for_each(|folder| self.give(folder))?;
+        self.shared.iter().chain(&self.folders).try_for_each(|path| self.open_way_to(path))
     }
 
     pub(crate) fn files(&self) -> Vec<Written> {
@@ -106,6 +110,16 @@ impl Furnishing {
             fs::create_dir_all(home)?;
             // Where the sandbox has a single id, the folder is the account's already.
             let _ = lchown(home, Some(*uid), Some(*gid));
+        }
+        Ok(())
+    }
+
+    fn give(&self, folder: &Path) -> io::Result<()> {
+        let missing: Vec<_> = folder.ancestors().take_while(|it| !it.exists()).collect();
+        fs::create_dir_all(folder)?;
+        for made in missing.into_iter().chain([folder]) {
+            // As for the home.
+            let _ = lchown(made, Some(self.account.uid), Some(self.account.gid));
         }
         Ok(())
     }

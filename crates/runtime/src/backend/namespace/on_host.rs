@@ -17,7 +17,7 @@ pub(super) struct OnHost(pub namespace::Starting);
 pub(super) struct HostFiles {
     pub installs: Vec<PathBuf>,
     /// The folders that a snapshot keeps, each with the name of its file there.
-    own: Vec<(&'static str, PathBuf)>,
+    own: Vec<(String, PathBuf)>,
 }
 
 impl Starting for OnHost {
@@ -36,6 +36,7 @@ impl Starting for OnHost {
             home: blueprint.user_home,
             shares: blueprint.shares()?,
             programs: &programs,
+            folders: &settings.folders,
             hostname: blueprint.name,
             guest,
             user_name: &user_name,
@@ -50,7 +51,7 @@ impl Starting for OnHost {
                 "Correct --tool or `sandbox.tools`, or give the program's path.",
             ));
         }
-        let own = own_folders(&layout.entries, blueprint.user_home);
+        let own = own_folders(&layout.entries, blueprint.user_home, &settings.folders);
         if let Some(saved) = blueprint.saved {
             refill(&mut layout.entries, &own, saved);
         }
@@ -80,20 +81,22 @@ impl HostFiles {
     }
 }
 
-/// The home and the temporary folders, less any that a folder of the host covers.
-fn own_folders(entries: &[Entry], home: &Path) -> Vec<(&'static str, PathBuf)> {
+/// The home, the temporary folders and those `asked` for, less any that a folder of the host covers.
+fn own_folders(entries: &[Entry], home: &Path, asked: &[PathBuf]) -> Vec<(String, PathBuf)> {
     let is_own = |folder: &Path| {
         let top = entries.iter().rfind(|entry| entry.target == folder);
         top.is_some_and(|entry| matches!(entry.content, Content::Scratch { .. }))
     };
     let all =
         [("home.tar", home), ("tmp.tar", "/tmp".as_ref()), ("var-tmp.tar", "/var/tmp".as_ref())];
-    let own = all.into_iter().filter(|(_, folder)| is_own(folder));
-    own.map(|(name, folder)| (name, folder.into())).collect()
+    let usual = all.map(|(name, folder)| (name.to_owned(), folder.to_owned()));
+    let asked = asked.iter().filter(|folder| all.iter().all(|(_, usual)| usual != folder));
+    let asked = asked.enumerate().map(|(at, folder)| (format!("folder-{at}.tar"), folder.clone()));
+    usual.into_iter().chain(asked).filter(|(_, folder)| is_own(folder)).collect()
 }
 
 /// Each folder is filled before anything is mounted in it.
-fn refill(entries: &mut Vec<Entry>, own: &[(&str, PathBuf)], saved: &Path) {
+fn refill(entries: &mut Vec<Entry>, own: &[(String, PathBuf)], saved: &Path) {
     for (name, folder) in own {
         let (tar, place) = (saved.join(name), entries.iter().rposition(|e| e.target == *folder));
         if let Some(place) = place.filter(|_| tar.exists()) {

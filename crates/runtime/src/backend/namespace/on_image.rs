@@ -38,6 +38,7 @@ impl Starting for OnImage {
             resolver: wall.gate_address(),
             trust: blueprint.generated_files(),
             shared: shared.map(|entry| entry.target.clone()).collect(),
+            folders: blueprint.policy.sandbox.folders.clone(),
         };
         blueprint.review.map(|review| review.divert(&mut entries)).transpose()?;
         let mut warnings = super::identity_warnings(&starting);

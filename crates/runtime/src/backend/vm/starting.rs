@@ -106,6 +106,7 @@ impl Starting for Chosen {
                 resolver: vm::RESOLVER,
                 trust: blueprint.generated_files(),
                 shared: shares.iter().map(|share| share.target.clone()).collect(),
+                folders: settings.folders.clone(),
             },
             shares,
             processes: backend::limits(settings).processes,

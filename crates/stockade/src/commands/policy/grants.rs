@@ -92,6 +92,7 @@ fn sandbox(settings: &SandboxSettings) -> Vec<Row> {
         name,
         mounts,
         volumes,
+        folders: _,
         env,
         tools,
         publish,
