@@ -11,6 +11,7 @@ use crate::keys::Keys;
 use crate::monitoring::Metrics;
 use crate::rate::Rates;
 use crate::sandboxes::{Pool, Registry};
+use crate::translate::Ceiling;
 use crate::{ApiError, Quotas, ServeError, Settings, audit};
 
 #[derive(Clone)]
@@ -23,6 +24,7 @@ pub struct Shared {
     pub store: Arc<ServerStore>,
     pub keys: Keys,
     pub quotas: Quotas,
+    pub ceiling: Ceiling,
     pub rates: Rates,
     pub sandboxes: Registry,
     pub pool: Pool,
@@ -38,6 +40,7 @@ impl App {
             metrics: Metrics::new(&home)?,
             keys: Keys::new(home.clone(), store.clone(), settings.operator_key.as_deref()),
             quotas: settings.quotas,
+            ceiling: Ceiling::load(&home, settings).map_err(ServeError::Setting)?,
             rates: Rates::new(settings.quotas.requests_per_second),
             sandboxes: Registry::default(),
             pool: Pool::new(settings.pool),

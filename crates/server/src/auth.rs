@@ -8,6 +8,8 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use futures_util::StreamExt;
 
 use crate::keys::OPERATOR;
@@ -45,7 +47,7 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 
 /// Middleware: lets through only requests with a good key, within their owner's rate.
 pub async fn require_key(State(app): State<App>, mut request: Request, next: Next) -> Response {
-    let (caller, key) = match admit(&app, request.headers()) {
+    let (caller, key) = match admit(&app, &request) {
         Ok(admitted) => admitted,
         Err(error) => return error.into_response(),
     };
@@ -86,8 +88,20 @@ fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }
 
-fn admit(app: &App, headers: &HeaderMap) -> Result<(Caller, KeyId), ApiError> {
-    let key = app.keys.check(presented_key(headers).ok_or_else(no_key)?)?.ok_or_else(|| {
+/// Declaw's scan client sets no header, but sends the login in its URL.
+/// No other route takes one, since a browser would send it unasked.
+fn scan_password(request: &Request) -> Option<String> {
+    let is_scan = ["/api/v1/scan", "/health"].contains(&request.uri().path());
+    let login = request.headers().get(header::AUTHORIZATION).filter(|_| is_scan)?;
+    let encoded = login.to_str().ok()?.strip_prefix("Basic ")?;
+    let login = String::from_utf8(STANDARD.decode(encoded).ok()?).ok()?;
+    Some(login.split_once(':')?.1.into())
+}
+
+fn admit(app: &App, request: &Request) -> Result<(Caller, KeyId), ApiError> {
+    let presented = presented_key(request.headers()).map(String::from);
+    let presented = presented.or_else(|| scan_password(request));
+    let key = app.keys.check(&presented.ok_or_else(no_key)?)?.ok_or_else(|| {
         ApiError::unauthorized(
             "the API key is unknown or revoked. The operator makes one with `stockade key create`",
         )

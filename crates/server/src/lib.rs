@@ -3,9 +3,12 @@
 mod app;
 mod audit;
 mod auth;
+mod billing;
 mod error;
 mod extract;
 mod files;
+mod governance;
+mod holdings;
 mod jobs;
 pub mod keys;
 mod listen;
@@ -16,21 +19,28 @@ mod ports;
 mod rate;
 mod routes;
 mod sandboxes;
+mod scan;
 mod serve;
 mod settings;
+mod snapshots;
+mod spent_images;
+mod templates;
 mod time;
 mod tls;
 mod translate;
+mod vault;
+mod volumes;
 mod workspace;
 
 use app::{App, blocking, new_id};
 use auth::Caller;
 use error::ApiError;
 pub use serve::{Ready, ServeError, serve};
-pub use settings::{LogFormat, Quotas, Settings, TlsFiles};
+pub use settings::{Judge, LogFormat, Quotas, Settings, TlsFiles};
 
 /// Puts right what a server that was killed left behind. It runs before the first request.
 fn recover(app: &App) -> Result<(), ApiError> {
     sandboxes::recover(app)?;
+    holdings::recover(app)?;
     Ok(())
 }

@@ -30,10 +30,19 @@ fn keyed() -> OpenApiRouter<App> {
         .merge(crate::jobs::routes())
         .merge(crate::files::routes())
         .merge(crate::ports::routes())
+        .merge(crate::translate::routes())
+        .merge(crate::governance::routes())
+        .merge(crate::vault::routes())
+        .merge(crate::templates::routes())
+        .merge(crate::volumes::routes())
+        .merge(crate::snapshots::routes())
+        .merge(crate::scan::routes())
+        .merge(crate::billing::routes())
 }
 
 pub fn router(app: &App) -> Router {
-    let keyed = keyed().route_layer(from_fn_with_state(app.clone(), auth::require_key));
+    let keyed = keyed().route_layer(from_fn(crate::extract::read_small_body));
+    let keyed = keyed.route_layer(from_fn_with_state(app.clone(), auth::require_key));
     let (router, document) = keyed.routes(routes!(health)).split_for_parts();
     let document = Bytes::from(openapi::complete(&document).to_string());
     router

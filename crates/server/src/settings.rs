@@ -10,6 +10,10 @@ pub struct Settings {
     /// An operator's key that is never stored.
     pub operator_key: Option<String>,
     pub quotas: Quotas,
+    /// A policy file that no sandbox may exceed.
+    pub ceiling: Option<PathBuf>,
+    pub needs_vm: bool,
+    pub judge: Option<Judge>,
     /// How many warm sandboxes are kept of each kind.
     pub pool: usize,
     /// How long requests under way may take once the server has been told to stop.
@@ -18,6 +22,15 @@ pub struct Settings {
     pub log: LogFormat,
     /// The URL of a collector for audit events.
     pub otlp: Option<String>,
+}
+
+/// For requests that turn the judge on. The fields are keys of `injection.judge`.
+#[derive(serde::Serialize)]
+pub struct Judge {
+    pub url: String,
+    pub model: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
 }
 
 /// In PEM form.
@@ -35,6 +48,11 @@ pub struct Quotas {
     pub lifetime: Duration,
     /// For each owner. Twice as many may come at once.
     pub requests_per_second: u32,
+    /// These three are for each owner.
+    pub templates: usize,
+    pub snapshots: usize,
+    pub volumes: usize,
+    pub volume_bytes: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

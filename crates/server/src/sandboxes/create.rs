@@ -108,11 +108,12 @@ async fn start(
 
 /// What is done inside a new sandbox before its owner hears of it.
 async fn furnish(
-    _app: &App,
+    app: &App,
     served: &Arc<Served>,
     translation: &Translation,
 ) -> Result<(), ApiError> {
     served.handle.admit_variables(&served.terms.envs)?;
+    crate::volumes::attach(app, served, &translation.volumes).await?;
     if let Some(line) = &translation.start_command {
         jobs::start_in_background(served, line).await?;
     }

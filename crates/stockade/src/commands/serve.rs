@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::value_parser;
 use stockade_policy::parse_duration;
 use stockade_server::keys::KEY_VARIABLE;
-use stockade_server::{LogFormat, Quotas, Ready, ServeError, Settings, TlsFiles};
+use stockade_server::{Judge, LogFormat, Quotas, Ready, ServeError, Settings, TlsFiles};
 use stockade_store::Home;
 
 use crate::failure::{Failure, Outcome};
@@ -60,6 +60,34 @@ pub struct Args {
     /// Requests a second for each owner. Twice as many may come at once.
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..), help_heading = "Limits")]
     rate: u32,
+    /// The most templates that one owner may have.
+    #[arg(long, value_name = "N", default_value_t = 20, help_heading = "Limits")]
+    max_templates: usize,
+    /// The most snapshots that one owner may have.
+    #[arg(long, value_name = "N", default_value_t = 50, help_heading = "Limits")]
+    max_snapshots: usize,
+    /// The most volumes that one owner may have.
+    #[arg(long, value_name = "N", default_value_t = 50, help_heading = "Limits")]
+    max_volumes: usize,
+    /// The size of one volume, in MiB.
+    #[arg(long, value_name = "N", default_value_t = 1024, help_heading = "Limits")]
+    max_volume_mib: u32,
+
+    /// A policy that no sandbox may exceed, whatever its key.
+    #[arg(long, value_name = "FILE", help_heading = "Policy")]
+    ceiling: Option<PathBuf>,
+    /// The weakest boundary that a sandbox may have.
+    #[arg(long, value_parser = ["namespace", "vm"], default_value = "namespace", help_heading = "Policy")]
+    min_isolation: String,
+    /// The API of the injection judge, for requests that turn one on.
+    #[arg(long, value_name = "URL", requires = "judge_model", help_heading = "Policy")]
+    judge_url: Option<String>,
+    /// The model to ask there.
+    #[arg(long, value_name = "NAME", requires = "judge_url", help_heading = "Policy")]
+    judge_model: Option<String>,
+    /// The vault entry with the judge's key.
+    #[arg(long, value_name = "NAME", requires = "judge_url", help_heading = "Policy")]
+    judge_secret: Option<String>,
 }
 
 pub fn run(args: Args) -> Outcome {
@@ -95,7 +123,18 @@ impl Args {
                 sandboxes_per_owner: self.max_per_owner,
                 lifetime: self.max_lifetime,
                 requests_per_second: self.rate,
+                templates: self.max_templates,
+                snapshots: self.max_snapshots,
+                volumes: self.max_volumes,
+                volume_bytes: u64::from(self.max_volume_mib) << 20,
             },
+            ceiling: self.ceiling,
+            needs_vm: self.min_isolation == "vm",
+            judge: (self.judge_url.zip(self.judge_model)).map(|(url, model)| Judge {
+                url,
+                model,
+                secret: self.judge_secret,
+            }),
             pool: self.pool.into(),
             grace: self.grace,
             otlp: self.otlp,
