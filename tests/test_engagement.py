@@ -213,6 +213,7 @@ def test_a_wrong_file_is_refused_with_its_cause_and_starts_nothing(stockade):
         SCOPE + AGENT + "sandbox = { host_ports = [5432] }": "only be narrower",
         SCOPE + AGENT + "sandbox = { publish = [3000] }": "let other agents reach",
         SCOPE + AGENT + 'sandbox = { workspace_mode = "direct" }\n' + other: "reach one another",
+        SCOPE + AGENT + other + '[sandbox]\nvolumes = ["notes:/n:rw"]': "reach one another",
         SCOPE + AGENT + other + '[sandbox]\nhome = "all"': "reach one another",
         SCOPE + AGENT + 'secrets = [{ env = "UNSET_KEY", hosts = "shop.test" }]': "UNSET_KEY",
         SCOPE + AGENT + '[health]\nprobes = ["http://bank.test/"]': "out of scope",

@@ -28,6 +28,7 @@ pub struct Shared {
     pub rates: Rates,
     pub sandboxes: Registry,
     pub pool: Pool,
+    pub engagements: crate::engagements::Engagements,
     /// Fires when the server takes no more connections. Endless streams must end on it.
     pub stopping: CancellationToken,
 }
@@ -44,6 +45,7 @@ impl App {
             rates: Rates::new(settings.quotas.requests_per_second),
             sandboxes: Registry::default(),
             pool: Pool::new(settings.pool),
+            engagements: Default::default(),
             stopping: CancellationToken::new(),
             store,
             home,

@@ -4,6 +4,7 @@ mod app;
 mod audit;
 mod auth;
 mod billing;
+mod engagements;
 mod error;
 mod extract;
 mod files;

@@ -27,6 +27,7 @@ fn keyed() -> OpenApiRouter<App> {
         .merge(crate::monitoring::routes())
         .merge(crate::keys::routes::routes())
         .merge(crate::sandboxes::routes())
+        .merge(crate::engagements::routes())
         .merge(crate::jobs::routes())
         .merge(crate::files::routes())
         .merge(crate::ports::routes())

@@ -108,7 +108,6 @@ impl Draft {
             return Err(wider(format!("port {port} of the host")));
         }
         own.sandbox.workspace_mode.get_or_insert(WorkspaceMode::Readonly);
-        own.allow_worldview();
         Ok(())
     }
 }

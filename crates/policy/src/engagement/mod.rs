@@ -80,7 +80,8 @@ impl std::fmt::Display for Endpoint {
 }
 
 impl Policy {
-    fn allow_worldview(&mut self) {
+    /// For a sandbox whose gateway answers for [`INTERNAL_HOST`].
+    pub fn allow_worldview(&mut self) {
         if let Ok(name) = HostName::parse(INTERNAL_HOST) {
             let (hosts, ports) = (Hosts::Name(name), Ports::web());
             let pattern = Pattern { hosts, ports, prefix: None, methods: None };

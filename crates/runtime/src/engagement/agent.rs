@@ -69,6 +69,7 @@ fn conclude(core: &Core, state: &mut State, position: usize, outcome: Result<Out
 fn run(core: &Arc<Core>, position: usize, number: u32) -> Result<Outcome, RuntimeError> {
     let agent = &core.plan.settings.agents[position];
     let mut policy = core.plan.agent_policy(position, number)?;
+    policy.policy.allow_worldview();
     policy.commons = core.commons.clone();
     // Kept here, so that a pause does not use it up.
     let timeout = policy.policy.sandbox.timeout.take();

@@ -72,6 +72,11 @@ impl Engagement {
         self.status()
     }
 
+    /// As [`Self::wait`], for an async task.
+    pub async fn ended(&self) {
+        self.0.finished.cancelled().await;
+    }
+
     /// For a process whose one job is this engagement.
     pub fn stop_on_signals(&self) -> Result<(), RuntimeError> {
         let _context = self.0.tasks.enter();

@@ -23,9 +23,10 @@ impl Plan {
         Self::new(home, PolicyFile::read_engagement(path, None))
     }
 
-    /// As if `text` were the file at `path`.
-    pub fn from_text(home: &Home, text: &str, path: &Path) -> Result<Self, RuntimeError> {
-        Self::new(home, PolicyFile::read_engagement(path, Some(text)))
+    /// As if `text` were a file in `folder`. With none, agents have no workspace unless it names one.
+    pub fn from_text(home: &Home, text: &str, folder: Option<&Path>) -> Result<Self, RuntimeError> {
+        let path = folder.unwrap_or("/".as_ref()).join("engagement");
+        Self::new(home, PolicyFile::read_engagement(&path, Some(text)))
     }
 
     pub fn policy(&self) -> &Policy {
@@ -34,6 +35,11 @@ impl Plan {
 
     pub fn scope(&self) -> &Scope {
         self.policy().scope().expect("an engagement without a scope does not compile")
+    }
+
+    /// In the order of the file.
+    pub fn agent_policies(&self) -> impl Iterator<Item = Result<Policy, RuntimeError>> {
+        (0..self.settings.agents.len()).map(|position| Ok(self.agent_policy(position, 1)?.policy))
     }
 
     pub(super) fn sandbox_name(&self, position: usize) -> String {
@@ -55,6 +61,10 @@ impl Plan {
             format!("STOCKADE_AGENT_RUN={run}"),
         ];
         let mut loaded = source.compile().map_err(invalid)?;
+        let sandbox = &mut loaded.policy.sandbox;
+        if self.folder.parent().is_none() && sandbox.workspace.is_none() {
+            sandbox.workspace_mode.get_or_insert(WorkspaceMode::None);
+        }
         self.draft.enlist(position, self.policy(), &mut loaded.policy).map_err(invalid)?;
         Ok(loaded)
     }
@@ -74,8 +84,8 @@ impl Plan {
     /// What one agent can write, no other may read: it would be a way round adjudication.
     fn check_apart(&self) -> Result<(), RuntimeError> {
         let mut earlier: Vec<(&str, Share)> = Vec::new();
-        for (position, agent) in self.settings.agents.iter().enumerate() {
-            let shares = self.shares(&self.agent_policy(position, 1)?.policy);
+        for (agent, policy) in self.settings.agents.iter().zip(self.agent_policies()) {
+            let shares = self.shares(&policy?);
             for share in &shares {
                 if let Some((other, _)) = earlier.iter().find(|(_, theirs)| share.meets(theirs)) {
                     return Err(RuntimeError::invalid(
@@ -108,7 +118,11 @@ impl Plan {
         let mounts = sandbox.mounts.iter().map(|mount| share(&mount.source, mount.writable));
         let home = (sandbox.home.iter())
             .map(|name| Share { place: format!("the home {name}").into(), is_writable: true });
-        workspace.into_iter().chain(mounts).chain(home).collect()
+        let volumes = sandbox.volumes.iter().map(|volume| Share {
+            place: format!("the volume {}", volume.source.display()).into(),
+            is_writable: volume.writable,
+        });
+        workspace.into_iter().chain(mounts).chain(volumes).chain(home).collect()
     }
 }
 

@@ -49,7 +49,6 @@ pub(super) fn run(core: &Arc<Core>, control: ControlSocket, webhook: Option<Outb
         webhook.close(core);
     }
     drop(control);
-    core.finished.cancel();
     let last = Event::new(Kind::Sandbox, Verdict::Allow, "engagement.end");
     let sealed = core.audit.seal(last.detail("outcome", outcome));
     core.update(|state| {
@@ -58,6 +57,7 @@ pub(super) fn run(core: &Arc<Core>, control: ControlSocket, webhook: Option<Outb
         state.problems.extend(unsealed);
         state.is_over = true;
     });
+    core.finished.cancel();
 }
 
 /// Of those that may start, the one that has had the fewest runs.

@@ -19,10 +19,9 @@ impl Engagement {
     /// Returns once it is on record. Its agents start in the background.
     pub fn start(home: &Home, plan: Plan, options: Options) -> Result<Self, RuntimeError> {
         // A key that only the last agent needs is missed now, and not in an hour.
-        for position in 0..plan.settings.agents.len() {
+        for policy in plan.agent_policies() {
             let lookup = |name: &str| (options.host_variable)(name).map(OsStringExt::into_vec);
-            Secrets::load(&plan.agent_policy(position, 1)?.policy, home, lookup)
-                .map_err(invalid)?;
+            Secrets::load(&policy?, home, lookup).map_err(invalid)?;
         }
         let webhook = Webhook::new(home, &plan, options.host_variable)?;
         let hours = plan.scope().hours().map(ApprovedHours::new).transpose().map_err(invalid)?;

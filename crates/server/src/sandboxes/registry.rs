@@ -24,9 +24,9 @@ pub struct Registry {
     state: Mutex<State>,
     launches: Semaphore,
     /// Fires when every sandbox must end.
-    pub(super) closing: CancellationToken,
+    pub closing: CancellationToken,
     /// Whatever holds a run.
-    pub(super) tasks: TaskTracker,
+    pub tasks: TaskTracker,
 }
 
 #[derive(Default)]
@@ -43,7 +43,7 @@ pub enum Naming {
 }
 
 /// A place within the quotas, held during a launch.
-struct Reservation {
+pub struct Reservation {
     app: App,
     id: String,
 }
@@ -149,7 +149,7 @@ impl App {
         self.sandboxes.tasks.spawn(task).await?
     }
 
-    pub(super) fn check_timeout(&self, timeout: Duration) -> Result<(), ApiError> {
+    pub fn check_timeout(&self, timeout: Duration) -> Result<(), ApiError> {
         let most = self.quotas.lifetime;
         if timeout <= most {
             return Ok(());
@@ -168,7 +168,7 @@ impl App {
         }
     }
 
-    fn reserve(&self, caller: &Caller, id: &str) -> Result<Reservation, ApiError> {
+    pub fn reserve(&self, caller: &Caller, id: &str) -> Result<Reservation, ApiError> {
         let mut state = lock(&self.sandboxes.state);
         if state.starting.contains_key(id) {
             return Err(ApiError::conflict(format!("{id} is already being restored")));

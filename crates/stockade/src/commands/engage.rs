@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use stockade_runtime::RuntimeError;
 use stockade_runtime::engagement::{self, Engagement, Notice, Options, Pause, Phase, Plan, Status};
-use stockade_store::{Home, escape, escape_json};
+use stockade_store::{AuditError, Home, escape, escape_json};
 
 use super::run::describe_summary;
 use super::worldview::{describe_claim, totals};
@@ -72,6 +72,9 @@ pub fn run(Args { file, check, fresh, json, quiet }: Args) -> Outcome {
 pub fn failure(error: RuntimeError) -> Failure {
     match error {
         RuntimeError::Invalid { .. } => Failure::input(error),
+        RuntimeError::Audit(AuditError::NameInUse(name)) => Failure::check(format!(
+            "{name} is running; set another engagement.name, or end it with `stockade kill {name}`"
+        )),
         _ => Failure::check(error),
     }
 }

@@ -58,7 +58,8 @@ async fn probe(core: &Core, position: usize) {
         let event = Event::new(Kind::Http, verdict, PROBE_RULE).method("GET").path(path);
         event.host(&destination.host).port(destination.port)
     };
-    if !core.is_within_hours() || core.audit.record(event(Verdict::Allow)).await.is_err() {
+    let is_wanted = core.state().ending.is_none() && core.is_within_hours();
+    if !is_wanted || core.audit.record(event(Verdict::Allow)).await.is_err() {
         return;
     }
     let sent = Instant::now();

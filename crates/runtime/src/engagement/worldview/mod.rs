@@ -18,6 +18,7 @@ use map::Map;
 pub use map::{Coverage, Worldview};
 use serde_json::{Value, json};
 use stockade_gateway::{Gateway, InternalRequest};
+use stockade_policy::INTERNAL_HOST;
 use stockade_store::{Event, Home, Kind, Verdict, escape};
 
 use super::Plan;
@@ -74,13 +75,18 @@ pub(super) async fn serve(
     let tasks = member.core.tasks.clone();
     // It goes on if the agent hangs up, so that no claim is left half admitted.
     let answer = tasks.spawn_blocking(move || {
+        let wrong = |status| {
+            let event = Event::new(Kind::Debrief, Verdict::Deny, "worldview-unknown-request");
+            let reason = "there is no such request";
+            let event = event.method(&request.method).path(gateway.masked(&request.path));
+            member.audit.note(event.host(INTERNAL_HOST).detail("reason", reason));
+            refusal(status, reason)
+        };
         match (request.method.as_str(), request.path.trim_end_matches('/')) {
             ("GET", "/worldview") => show(&member),
             ("POST", "/debrief") => debrief(&member, &gateway, &request.body, &mut claims_made),
-            (_, "/worldview" | "/debrief") => {
-                refusal(StatusCode::METHOD_NOT_ALLOWED, "wrong method")
-            }
-            _ => refusal(StatusCode::NOT_FOUND, "there is no such path"),
+            (_, "/worldview" | "/debrief") => wrong(StatusCode::METHOD_NOT_ALLOWED),
+            _ => wrong(StatusCode::NOT_FOUND),
         }
     });
     answer.await.unwrap_or_else(|_| unavailable())
