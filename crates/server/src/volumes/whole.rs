@@ -76,7 +76,7 @@ pub fn routes() -> OpenApiRouter<App> {
 
 /// Make a volume from a tar or tar.gz, or an empty one
 #[utoipa::path(post, path = "/volumes", tag = "volumes", params(Named),
-    request_body(content = Option<String>, content_type = "application/gzip"),
+    request_body(content = Option<String>, content_type = "application/octet-stream"),
     responses((status = 201, body = VolumeInfo)))]
 async fn create_volume(
     State(app): State<App>,
@@ -90,7 +90,7 @@ async fn create_volume(
 
 /// Make a volume from a tar or tar.gz
 #[utoipa::path(post, path = "/volumes/ingest", tag = "volumes", params(Named),
-    request_body(content = String, content_type = "application/gzip"),
+    request_body(content = String, content_type = "application/octet-stream"),
     responses((status = 201, body = VolumeInfo)))]
 async fn ingest_volume(
     app: State<App>,
