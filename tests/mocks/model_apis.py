@@ -37,8 +37,7 @@ class ScriptedApis:
         if request.path.endswith(":streamGenerateContent"):
             return _gemini(turn, as_events="alt" in request.query)
         if not asked.get("stream"):
-            message = {"role": "assistant", "content": turn.text}
-            return Reply.json({"choices": [{"index": 0, "message": message}]})
+            return Reply.json(_whole(turn, request.path))
         api = {"completions": _chat, "responses": _responses, "messages": _anthropic}
         return Reply.events(api[request.path.rpartition("/")[2]](turn))
 
@@ -59,6 +58,26 @@ def _interleaved(texts: list[str]) -> Iterator[tuple[int, str]]:
         yield from ((index, one) for index, one in enumerate(characters) if one)
 
 
+def _whole(turn: Turn, path: str) -> dict:
+    if turn.calls and path.endswith("/responses"):
+        return json.loads(list(_responses(turn))[-1].partition(b"data: ")[2])["response"]
+    if turn.calls and path.endswith("/messages"):
+        calls = [
+            {"type": "tool_use", "id": f"toolu_{n}", "name": "run", "input": call}
+            for n, call in enumerate(turn.calls)
+        ]
+        content = [{"type": "text", "text": turn.text}, *calls]
+        return {"type": "message", "content": content, "stop_reason": "tool_use"}
+    choice = {"index": 0, "message": {"role": "assistant", "content": turn.text}}
+    if turn.calls:
+        choice["finish_reason"] = "tool_calls"
+        choice["message"]["tool_calls"] = [
+            {"id": f"call_{n}", "type": "function", "function": {"name": "run", "arguments": text}}
+            for n, text in enumerate(turn.arguments)
+        ]
+    return {"choices": [choice]}
+
+
 def _chat(turn: Turn) -> Iterator[bytes]:
     yield chat_chunk({"role": "assistant"})
     yield from (chat_chunk({"content": character}) for character in turn.text)
@@ -67,7 +86,7 @@ def _chat(turn: Turn) -> Iterator[bytes]:
         yield chat_chunk({"tool_calls": [call | {"function": {"name": "run", "arguments": ""}}]})
     for index, character in _interleaved(turn.arguments):
         yield chat_chunk({"tool_calls": [{"index": index, "function": {"arguments": character}}]})
-    yield chat_chunk({}, "stop")
+    yield chat_chunk({}, "tool_calls" if turn.calls else "stop")
     yield b"data: [DONE]\n\n"
 
 
@@ -118,7 +137,8 @@ def _anthropic(turn: Turn) -> Iterator[bytes]:
         for delta in steps:
             yield event({"type": "content_block_delta", "index": index, "delta": delta})
         yield event({"type": "content_block_stop", "index": index})
-    yield event({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage})
+    ending = {"stop_reason": "tool_use" if turn.calls else "end_turn"}
+    yield event({"type": "message_delta", "delta": ending, "usage": usage})
     yield event({"type": "message_stop"})
 
 

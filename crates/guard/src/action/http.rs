@@ -9,6 +9,7 @@ use stockade_policy::{CanonicalPath, Destination, Tier};
 use super::Reader;
 use super::free_text::{is_free_text, strip_fields};
 use crate::body::media_type;
+use crate::shapes::Api;
 
 /// The parts of a model request that hold the agent's conversation, and so its reasoning.
 const CONVERSATION_KEYS: &str = "messages input instructions system contents prompt suffix tools \
@@ -28,6 +29,7 @@ pub struct HttpAction<'a> {
     pub headers: &'a [(String, String)],
     /// Uncompressed.
     pub body: &'a [u8],
+    /// By its path or by its shape.
     pub is_for_model: bool,
 }
 
@@ -71,10 +73,17 @@ impl HttpAction<'_> {
         action
     }
 
-    /// Many servers read JSON whatever its label says.
     fn add_body(&self, action: &mut Value, content_type: &str, reader: Reader) {
-        let mut json = serde_json::from_slice::<Value>(self.body).ok();
-        if self.is_for_model {
+        // Any body can be given a model request's shape, which alone hides nothing from the rules.
+        let has_conversation = self.is_for_model
+            && (reader == Reader::Model || Api::suggested_by_path(self.target.path()).is_some());
+        // Many servers read JSON whatever its label says, and some ignore what follows it.
+        let body = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(self.body);
+        let mut values = serde_json::Deserializer::from_slice(body).into_iter::<Value>();
+        let mut json =
+            values.next().and_then(Result::ok).filter(|it| it.is_object() || it.is_array());
+        let is_json = json.is_some() && values.next().is_none();
+        if has_conversation {
             let mut rest = json.and_then(|json| json.as_object().cloned()).unwrap_or_default();
             rest.retain(|key, _| !CONVERSATION_KEYS.split(' ').any(|known| known == key));
             action["model"] = rest.get("model").cloned().unwrap_or(self.model_in_path().into());
@@ -82,13 +91,16 @@ impl HttpAction<'_> {
         }
         let text = String::from_utf8_lossy(self.body);
         let fields = match &*media_type(content_type) {
-            _ if self.is_for_model || (json.is_some() && reader == Reader::Model) => None,
+            _ if has_conversation || (is_json && reader == Reader::Model) => None,
             "application/x-www-form-urlencoded" => Some(form(self.body, reader)),
             "multipart/form-data" => multipart(&text, content_type, reader),
             _ => None,
         };
-        let is_parsed = json.is_some() || fields.is_some();
-        if !self.is_for_model && (reader == Reader::Rules || !is_parsed) {
+        let is_parsed = is_json || fields.is_some();
+        if reader == Reader::Rules {
+            action["parsed"] = is_parsed.into();
+        }
+        if !has_conversation && (reader == Reader::Rules || !is_parsed) {
             action["body"] = text.into();
         }
         if let Some(fields) = fields {

@@ -110,6 +110,14 @@ fn a_request_reaches_the_model_with_no_free_text_and_the_rules_whole() {
 }
 
 #[test]
+fn rules_see_the_json_that_a_lenient_server_would() {
+    for (body, is_parsed) in [("\u{feff}{\"input\": 1}", true), ("{\"input\": 1} x", false)] {
+        let [rules, _] = request("/admin", "text/plain", body, true);
+        assert_eq!((&rules["json"]["input"], &rules["parsed"]), (&json!(1), &json!(is_parsed)));
+    }
+}
+
+#[test]
 fn nobody_is_shown_the_conversation_in_a_model_request() {
     let body = r#"{"model": "m", "messages": [{"content": "THINKING"}], "do": "wipe"}"#;
     for view in request("/v1/chat/completions", "application/json", body, true) {

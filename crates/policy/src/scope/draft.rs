@@ -176,7 +176,12 @@ impl UrlDraft {
                  target, or with `/` for every host",
             ));
         }
-        if let Some(raw) = raw.iter().find(|entry| entry.shares_destination(&rule.place)) {
+        // An address may be that of the rule's host.
+        let gets_round = |entry: &&Pattern| {
+            entry.shares_destination(&rule.place)
+                || (entry.hosts.network().is_some() && entry.ports.overlaps(&rule.place.ports))
+        };
+        if let Some(raw) = raw.iter().find(gets_round) {
             return Err(place.error(format!(
                 "a raw stream to {raw} would get round this rule; give the rule a host and port \
                  of its own, or remove that entry from scope.raw"
