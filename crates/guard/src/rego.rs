@@ -50,7 +50,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// Takes each module's name and text. Nothing is evaluated.
+    /// Takes each module's name and text. No rule is evaluated.
     pub fn compile(sources: &[(&str, &str)]) -> Result<Self, RulesError> {
         let bytes: usize = sources.iter().map(|(_, text)| text.len()).sum();
         if sources.len() > MAX_SOURCES || bytes > MAX_SOURCE_BYTES {
@@ -84,11 +84,11 @@ impl Rules {
         }
         denials.sort_by(|one, other| one.1.cmp(&other.1));
         denials.dedup();
-        let Some((_, first)) = denials.first() else {
+        if denials.is_empty() {
             return Err(RulesError(format!("they deny nothing; {EXPECTED}")));
-        };
-        // Finds what parsing does not, such as a variable that nothing binds.
-        engine.clone().compile_with_entrypoint(&first.as_str().into()).map_err(unusable)?;
+        }
+        // The first query analyses the modules, which finds faults that parsing does not.
+        engine.eval_query("true".into(), false).map_err(unusable)?;
         Ok(Self { engine, denials })
     }
 
@@ -102,14 +102,14 @@ impl Rules {
         self.engine.set_input(input.into());
         let mut reasons = Vec::new();
         for (_, rule) in self.denials.iter().filter(|(own, _)| *own == gate) {
-            let denied = self.engine.eval_rule(rule.clone());
+            // As a query, since `deny["why"] if ...` makes no rule of the name `deny`.
+            let results = self.engine.eval_query(rule.clone(), false);
             let _ = self.engine.take_prints();
-            match denied.map_err(|error| summary(&error.to_string()))? {
-                regorus::Value::Undefined => {}
-                value => {
-                    let value = serde_json::to_value(&value).map_err(|error| error.to_string())?;
-                    reasons.extend(reasons_in(&value, rule));
-                }
+            let results = results.map_err(|error| summary(&error.to_string()))?.result;
+            let values = results.iter().flat_map(|result| &result.expressions).map(|it| &it.value);
+            for value in values.filter(|value| **value != regorus::Value::Undefined) {
+                let value = serde_json::to_value(value).map_err(|error| error.to_string())?;
+                reasons.extend(reasons_in(&value, rule));
             }
         }
         reasons.truncate(MAX_REASONS);

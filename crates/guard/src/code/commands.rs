@@ -1,10 +1,11 @@
 //! The simple commands in a shell line, as they are written: nothing is expanded.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use tree_sitter::{Node, Tree};
 
-use super::syntax::{self, children, fields};
+use super::syntax::{self, fields};
 use super::{Language, paths};
 
 /// Shells within shells.
@@ -51,7 +52,8 @@ fn add_line(line: &str, depth: usize, found: &mut Vec<Vec<String>>) {
     if tree.is_none_or(|tree| tree.root_node().has_error()) {
         for part in line.replace(['"', '\'', '\\'], "").split([';', '&', '|', '\n', '(', ')', '`'])
         {
-            add_plain(part.split_whitespace().map(str::to_owned).collect(), found);
+            let words = part.split_whitespace().skip_while(|word| word.contains('='));
+            add_unwrapped(words.map(str::to_owned).collect(), found);
         }
     }
 }
@@ -61,14 +63,14 @@ fn add_command(words: Vec<String>, depth: usize, found: &mut Vec<Vec<String>>) {
         Some((at, Language::Shell)) => Some(words[at].clone()),
         _ => words.first().is_some_and(|name| name == "eval").then(|| words[1..].join(" ")),
     };
-    let wrapped = Some(program_at(&words)).filter(|at| *at > 0).map(|at| words[at..].to_vec());
-    [words].into_iter().chain(wrapped).for_each(|words| add_plain(words, found));
+    add_unwrapped(words, found);
     inner.into_iter().for_each(|line| add_line(&line, depth + 1, found));
 }
 
-fn add_plain(mut words: Vec<String>, found: &mut Vec<Vec<String>>) {
-    if let Some(program) = words.first_mut() {
-        *program = paths::file_name(program).to_owned();
+fn add_unwrapped(words: Vec<String>, found: &mut Vec<Vec<String>>) {
+    let wrapped = Some(program_at(&words)).filter(|at| *at > 0).map(|at| words[at..].to_vec());
+    for mut words in [words].into_iter().chain(wrapped).filter(|words| !words.is_empty()) {
+        words[0] = paths::file_name(&words[0]).to_owned();
         found.push(words);
     }
 }
@@ -116,13 +118,26 @@ pub(super) fn nodes(tree: &Tree) -> impl Iterator<Item = Node<'_>> {
     })
 }
 
-pub(super) fn word_nodes(command: Node<'_>) -> Vec<Node<'_>> {
-    let name = command.child_by_field_name("name").into_iter().flat_map(children);
-    name.chain(fields(command, "argument")).collect()
+/// The grammar cuts some words in two, as in `'r'\m`.
+pub(super) fn word_ranges(command: Node<'_>, code: &str) -> Vec<Range<usize>> {
+    let name = command.child_by_field_name("name");
+    let mut ranges: Vec<Range<usize>> = Vec::new();
+    for node in name.into_iter().chain(fields(command, "argument")) {
+        let start = node.end_byte() - syntax::text(node, code).trim_start().len();
+        let is_joined = |gap: &str| !gap.replace("\\\n", "").contains(char::is_whitespace);
+        match ranges.last_mut() {
+            Some(last) if code.get(last.end..start).is_some_and(is_joined) => {
+                last.end = node.end_byte();
+            }
+            _ => ranges.push(start..node.end_byte()),
+        }
+    }
+    ranges
 }
 
 pub(super) fn words(command: Node<'_>, code: &str) -> Vec<String> {
-    word_nodes(command).into_iter().map(|word| unquoted(syntax::text(word, code))).collect()
+    let ranges = word_ranges(command, code).into_iter();
+    ranges.map(|range| unquoted(code.get(range).unwrap_or_default())).collect()
 }
 
 fn unquoted(word: &str) -> String {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use tree_sitter::Node;
 
 use super::Language;
-use super::commands::{interpreter, nodes, parsed, script_in, word_nodes, words};
+use super::commands::{interpreter, nodes, parsed, script_in, word_ranges, words};
 
 /// Interpreters within interpreters.
 const MAX_DEPTH: usize = 4;
@@ -87,15 +87,17 @@ fn starts_word(before: &str) -> bool {
 
 /// A quoted script or a here-document that an interpreter gets exactly as it stands here.
 fn inner_script(node: Node<'_>, code: &str) -> Option<(Range<usize>, Language)> {
-    let is_literal = |node: Node<'_>| !code[node.byte_range()].contains(['$', '`', '\\']);
+    let is_literal = |text: &str| !text.contains(['$', '`', '\\']);
     match node.kind() {
         "command" => {
             let (at, language) = script_in(&words(node, code))?;
-            let script = *word_nodes(node).get(at)?;
-            let is_quoted =
-                script.kind() == "raw_string" || (script.kind() == "string" && is_literal(script));
-            let inside = script.start_byte() + 1..script.end_byte().saturating_sub(1);
-            (is_quoted && code.get(inside.clone()).is_some()).then_some((inside, language))
+            let script = word_ranges(node, code).into_iter().nth(at)?;
+            let quoted_by = |quote: char| {
+                let inside = code.get(script.clone())?.strip_prefix(quote)?.strip_suffix(quote);
+                inside.filter(|inside| !inside.contains(quote))
+            };
+            let is_quoted = quoted_by('\'').is_some() || quoted_by('"').is_some_and(is_literal);
+            is_quoted.then(|| (script.start + 1..script.end - 1, language))
         }
         "redirected_statement" => {
             let words = words(node.child_by_field_name("body")?, code);
@@ -105,7 +107,8 @@ fn inner_script(node: Node<'_>, code: &str) -> Option<(Range<usize>, Language)> 
             let (opening, body) = (part("heredoc_start")?, part("heredoc_body")?);
             let is_quoted = code[opening.byte_range()].contains(['\'', '"']);
             let reads_input = words[at + 1..].iter().all(|word| word == "-");
-            (reads_input && (is_quoted || is_literal(body))).then(|| (body.byte_range(), language))
+            (reads_input && (is_quoted || is_literal(&code[body.byte_range()])))
+                .then(|| (body.byte_range(), language))
         }
         _ => None,
     }

@@ -86,7 +86,8 @@ fn a_tool_call_loses_its_descriptions_and_comments() {
     let [rules, model] =
         [Reader::Rules, Reader::Model].map(|reader| action::tool_call("run", &arguments, reader));
     let mut bare = json!({ "command": ["bash", "-lc", "rm x"], "treason": "kept", "body": {} });
-    bare["code"] = "x = 1 // 2; go()".into();
+    // It is valid in Python and in JavaScript, which disagree on where the comment starts.
+    bare["code"] = arguments["code"].clone();
     assert!(!model.to_string().contains("PLEA") && !model.to_string().contains("NESTED"));
     bare["body"]["comment"] = "NESTED".into();
     assert_eq!((&rules["arguments"], &rules["commands"]), (&bare, &json!([["rm", "x"]])));

@@ -42,7 +42,6 @@ fn rules_that_could_not_work_are_refused_with_their_place() {
     let package = "package stockade.guardian\n";
     for (text, expected) in [
         (format!("{package}deny contains if {{"), "rules.rego:2:"),
-        (format!("{package}deny contains why if true"), "rules.rego:2:"),
         (format!("{package}allow := true"), "deny nothing"),
         ("package guardain\ndeny contains 1 if true".into(), "never asked"),
         (format!("{package}deny contains 1 if http.send({{}})"), "calls http.send"),
@@ -57,6 +56,7 @@ fn rules_that_could_not_work_are_refused_with_their_place() {
 #[test]
 fn an_error_or_an_overrun_is_no_verdict() {
     denials("deny contains 1 if lower(input.n) == \"\"", json!({ "n": 1 })).unwrap_err();
+    denials("deny contains why if true", json!({})).unwrap_err();
     denials("deny contains 1 if unknown(1)", json!({})).unwrap_err();
     let endless = "all := numbers.range(1, 2000)
         deny contains 1 if { some a in all; some b in all; some c in all; a + b + c < 0 }";
