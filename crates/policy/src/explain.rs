@@ -124,6 +124,9 @@ impl Policy {
         let (rule, secrets) = match path {
             Some(path) => {
                 let request = self.request(&connection, action, path)?;
+                if let Some(scope) = self.scope().filter(|it| it.tier(destination).is_some()) {
+                    scope.covers(&action.method, destination, path)?;
+                }
                 let permits = self.credentials_for(&request, *tls);
                 (request.rule, permits.iter().map(|permit| permit.binding.env.clone()).collect())
             }

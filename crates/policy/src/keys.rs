@@ -478,7 +478,7 @@ pub(crate) fn add_entries(list: &mut Vec<Entry>, value: &Setting) -> Result<(), 
 }
 
 /// Entries that may have methods.
-fn add_rules(list: &mut Vec<Entry>, value: &Setting) -> Result<(), PolicyError> {
+pub(crate) fn add_rules(list: &mut Vec<Entry>, value: &Setting) -> Result<(), PolicyError> {
     list.extend(Entry::parse_list(value.text, value.place)?);
     Ok(())
 }

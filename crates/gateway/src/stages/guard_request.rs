@@ -41,16 +41,7 @@ impl Stage<Request<Body>> for GuardRequest {
         let (permit, is_for_model) = (exchange.permit.clone(), exchange.model.is_some());
         let tier = exchange.policy.scope().and_then(|scope| scope.tier(permit.destination()));
         let fields = headers::pairs(request.headers());
-        let (destination, method, target) =
-            (permit.destination(), exchange.method.as_str(), permit.path());
-        let head = stockade_policy::ScopeRequest {
-            destination,
-            method,
-            target,
-            headers: &fields,
-            body: None,
-        };
-        let methods = [vec![method.to_uppercase()], head.method_overrides()].concat();
+        let methods: Vec<_> = permit.action().methods().map(str::to_uppercase).collect();
         let gates_content = exchange.gates_content(&guardian);
         // Asking a model for its next step does nothing yet. The calls in its reply are judged.
         let path = permit.path().path();

@@ -67,10 +67,14 @@ impl ScopeDraft {
     }
 
     fn terms(&self, groups: &Groups) -> Result<Terms, PolicyError> {
-        let target = patterns(&self.target, groups, Written::granting, |_| Ok(()))?;
-        let is_whole_host = |pattern: &Pattern| match pattern.prefix {
-            Some(_) => Err("this list takes hosts with no path; use [[scope.urls]] for paths"),
+        let has_no_methods = |pattern: &Pattern| match pattern.methods {
+            Some(_) => Err("this list takes no methods; use `visit`, or [[scope.urls]]"),
             None => Ok(()),
+        };
+        let target = patterns(&self.target, groups, Written::granting, has_no_methods)?;
+        let is_whole_host = |pattern: &Pattern| match pattern.is_whole_host() {
+            true => Ok(()),
+            false => Err("this list takes hosts with no path or method; use [[scope.urls]]"),
         };
         let visit = patterns(&self.visit, groups, Written::granting, |pattern| {
             is_whole_host(pattern)?;
@@ -99,7 +103,7 @@ impl ScopeDraft {
         let timezone = self.timezone.clone().unwrap_or("UTC".into());
         let hours = Hours { windows: self.hours.clone(), timezone };
         let hours = (!self.hours.is_empty()).then_some(hours);
-        let blocked = patterns(&self.blocked, groups, Written::denying, |_| Ok(()))?;
+        let blocked = patterns(&self.blocked, groups, Written::denying, has_no_methods)?;
         Ok(Terms { target, visit, blocked, raw, urls, rate: self.rate, hours })
     }
 }
@@ -265,5 +269,6 @@ fn includes(wide: &Pattern, narrow: &Pattern) -> bool {
     let [outer, inner] = [wide, narrow].map(|pattern| {
         format!("{}/", pattern.prefix.as_ref().map_or("", |prefix| prefix.as_str()))
     });
-    hosts && ports && inner.starts_with(&outer)
+    let methods = wide.methods.is_none() || wide.methods == narrow.methods;
+    hosts && ports && methods && inner.starts_with(&outer)
 }

@@ -6,7 +6,7 @@ use super::url_rule::UrlKind;
 use super::{Rate, protections};
 use crate::draft::Draft;
 use crate::error::{Place, PolicyError};
-use crate::keys::{add, add_entries, set};
+use crate::keys::{add, add_entries, add_rules, set};
 use crate::reader::Scalar::{Choice, Text};
 use crate::reader::Shape::{Filled, List, One, Tables};
 use crate::reader::{Key, Setting};
@@ -75,7 +75,7 @@ pub(crate) const SCOPE: &[Key] = &[
         name: "only",
         about: "This agent's part of the scope. It can only be narrower.",
         shape: Filled(Text, |draft, value| {
-            add_entries(scope(draft).only.get_or_insert_default(), value)
+            add_rules(scope(draft).only.get_or_insert_default(), value)
         }),
     },
     Key {

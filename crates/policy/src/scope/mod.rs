@@ -165,7 +165,7 @@ impl Scope {
             return Err(not_this_agents(destination));
         }
         let is_whole = |patterns: &[Pattern]| {
-            patterns.iter().any(|pattern| pattern.matches(destination) && pattern.prefix.is_none())
+            patterns.iter().any(|pattern| pattern.matches(destination) && pattern.is_whole_host())
         };
         let is_raw = tier == Tier::Target
             && lists(&self.terms.raw)

@@ -2,20 +2,19 @@
 
 use super::login::Login;
 use super::probes::{is_scanned_path, probe_in};
-use super::url_rule::{Access, LooseUrl, UrlKind, UrlRule, decode, parameters_of};
+use super::url_rule::{Access, LooseUrl, UrlKind, UrlRule, decode};
 use super::{Quota, Scope, Tier, not_this_agents, outside};
+use crate::action::{Action, READ_METHODS};
 use crate::host::Destination;
 use crate::path::CanonicalPath;
 use crate::pattern::Pattern;
 use crate::redact::Bound;
 use crate::refusal::Refusal;
 
-const SAFE_METHODS: [&str; 3] = ["GET", "HEAD", "OPTIONS"];
 /// A longer one is a body by another name.
 const MAX_VISIT_TARGET_BYTES: usize = 4096;
 
-/// Headers from which some framework or proxy takes the method, the URL or the host.
-const METHOD_HEADERS: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+/// Headers from which some framework or proxy takes the URL or the host.
 const URL_HEADERS: [&str; 7] = [
     "x-original-url",
     "x-original-uri",
@@ -27,7 +26,7 @@ const URL_HEADERS: [&str; 7] = [
 ];
 const HOST_HEADERS: [&str; 5] =
     ["x-forwarded-host", "x-forwarded-server", "x-host", "x-original-host", "x-http-host-override"];
-/// Fields that override the method. PHP reads a leading `.` as `_`.
+/// Fields of a body that override the method. PHP reads a leading `.` as `_`.
 const METHOD_FIELDS: [&str; 4] = ["_method", ".method", "x-http-method", "x-method-override"];
 
 pub struct ScopeRequest<'a> {
@@ -174,22 +173,17 @@ impl ScopeRequest<'_> {
     }
 
     fn stays_within(&self, patterns: &[Pattern]) -> bool {
-        let destination = self.destination;
-        self.targets().iter().all(|path| {
-            Bound { destination, path: path.as_ref(), is_model: false }.is_surely_in(patterns)
+        let action = self.action();
+        self.targets().iter().all(|target| {
+            let segments = target.as_ref().and_then(|target| target.segments().ok());
+            let mut here = patterns.iter().filter(|pattern| pattern.matches(self.destination));
+            here.any(|pattern| pattern.surely_admits(&action, segments.as_ref()))
         })
     }
 
-    /// The methods that its headers and its query ask for in place of its own.
-    pub fn method_overrides(&self) -> Vec<String> {
-        let in_query = parameters_of(self.target.as_str()).into_iter().filter_map(|pair| {
-            let (name, value) = pair.split_once('=')?;
-            let name = name.to_lowercase();
-            METHOD_FIELDS.iter().any(|field| name.starts_with(field)).then(|| value.to_owned())
-        });
-        let in_headers = self.values(&METHOD_HEADERS).flat_map(|value| value.split(','));
-        let all = in_headers.map(str::to_owned).chain(in_query);
-        all.map(|method| method.trim().to_uppercase()).collect()
+    fn action(&self) -> Action {
+        let headers = self.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+        Action::of(self.method, self.target, headers)
     }
 
     fn may_use_method_of(&self, rule: &UrlRule) -> bool {
@@ -198,14 +192,13 @@ impl ScopeRequest<'_> {
         let text = decode(&String::from_utf8_lossy(body).replace("\\u00", "%")).to_lowercase();
         let field = METHOD_FIELDS.iter().filter_map(|field| text.find(field)).min();
         let after = field.map_or("", |at| &text[at..]).to_uppercase();
-        rule.names_method(&self.method.to_uppercase())
-            || self.method_overrides().iter().any(|method| rule.names_method(method))
+        self.action().methods().any(|method| rule.names_method(&method.to_uppercase()))
             || rule.methods.iter().any(|method| after.contains(method))
     }
 
     /// What a read and a login have in common. An error completes "this request ...".
     fn check_plain(&self) -> Result<(), String> {
-        if !self.method_overrides().is_empty() || self.targets().len() + self.hosts().len() > 2 {
+        if !self.action().overrides.is_empty() || self.targets().len() + self.hosts().len() > 2 {
             return Err("overrides its method, URL or host".into());
         }
         if self.values(&["upgrade"]).next().is_some() {
@@ -219,7 +212,7 @@ impl ScopeRequest<'_> {
     }
 
     fn check_visit(&self) -> Result<(), String> {
-        let cause = if !SAFE_METHODS.contains(&self.method) {
+        let cause = if !READ_METHODS.contains(&self.method) {
             "has a method other than GET, HEAD or OPTIONS"
         } else if self.body != Some(&[]) {
             "has a body"
@@ -245,7 +238,7 @@ impl ScopeRequest<'_> {
             _ if self.target.as_str() != self.target.path() => "it has a query".into(),
             _ if self.target.path().contains([';', '%', '\\']) => "its path is encoded".into(),
             _ if self.values(&["authorization"]).any(is_basic) => "it has a second login".into(),
-            (Some([]), _) if SAFE_METHODS.contains(&self.method) => return Ok(false),
+            (Some([]), _) if READ_METHODS.contains(&self.method) => return Ok(false),
             (Some(body), [content_type]) => match login.check(content_type, body) {
                 Ok(()) => return Ok(true),
                 Err(cause) => cause,

@@ -180,7 +180,7 @@ pub(super) fn decode(text: &str) -> String {
 }
 
 /// Each `name=value` of a target's query, decoded.
-pub(super) fn parameters_of(target: &str) -> Vec<String> {
+fn parameters_of(target: &str) -> Vec<String> {
     let query = decode(&target.split_once('?').unwrap_or_default().1.replace('+', " "));
     let pairs = query.split(['&', ';']).map(str::trim);
     pairs.filter(|pair| !pair.is_empty()).map(str::to_owned).collect()

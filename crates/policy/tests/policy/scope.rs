@@ -168,6 +168,7 @@ fn ready_made_rules_cover_the_usual_names() {
         "GET cdn.test/checkout.js",
     ];
     assert_split(&shop("protect = 'all'"), &refused, &admitted);
+    assert_refused(&shop("protect = 'all'"), "DELETE shop.test/users/7", "scope-protected");
     assert_split(&shop("protect = ['payment']"), &refused[9..], &refused[..9]);
 }
 
@@ -255,6 +256,8 @@ fn an_agent_is_only_ever_narrower_and_has_the_same_hash() {
     assert_split(&agent, &["GET shop.test/cart"], &["GET shop.test/products/1"]);
     assert_refused(&agent, "cdn.test", "scope-outside");
     assert_allowed(&whole, "cdn.test");
+    let reader = whole.for_agent(&["read shop.test".into()], None, &groups).unwrap();
+    assert_split(&reader, &["POST shop.test/cart"], &["GET shop.test/cart"]);
     assert_eq!(admit(&agent, "GET shop.test/products", &[], "").unwrap().quotas.len(), 2);
     let hash = |policy: &Policy| policy.scope().unwrap().hash().to_owned();
     assert_eq!(hash(&agent), hash(&whole));
@@ -284,6 +287,7 @@ fn a_setting_that_could_not_hold_is_an_error() {
         ("rate = '0/s'", "as in 20/s"),
         ("hours = '9-5'", "Mon-Fri"),
         ("hours = []", "is empty"),
+        ("raw = 'read shop.test'", "takes no methods"),
         ("only = []", "is empty"),
         ("timezone = 'UTC'", "needs `hours`"),
         ("raw = 'db.test:5432'", "in `target` too"),
