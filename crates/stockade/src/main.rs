@@ -41,6 +41,8 @@ enum Command {
     Engage(engage::Args),
     /// Show what an engagement has covered and found.
     Worldview(worldview::Args),
+    /// Test an agent's security by what it does.
+    Eval(eval::Args),
     /// Run a stdio MCP server contained, for any client.
     Mcp(Box<mcp::Args>),
     /// List the running sandboxes.
@@ -88,6 +90,7 @@ fn main() -> ExitCode {
     stockade_sandbox::namespace::run_if_gate();
     stockade_sandbox::vm::run_if_guest();
     stockade_runtime::run_if_evaluator();
+    stockade_eval::run_if_guest();
     let outcome = match Cli::try_parse() {
         Ok(cli) => dispatch(cli.command),
         Err(error) => return usage(&error),
@@ -107,6 +110,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Discard(args) => review::discard(args),
         Command::Engage(args) => engage::run(args),
         Command::Worldview(args) => worldview::run(args),
+        Command::Eval(args) => eval::run(args),
         Command::Mcp(args) => mcp::run(*args),
         Command::Ps(args) => ps::run(args),
         Command::Exec(args) => control::exec(args),

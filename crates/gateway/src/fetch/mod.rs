@@ -12,7 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 pub use http::{HeaderMap, StatusCode};
 use http::{Method, Request, header};
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 pub use reply::Reply;
@@ -115,6 +115,22 @@ impl Fetcher {
         body: Bytes,
     ) -> Result<StatusCode, FetchError> {
         Ok(self.exchange(Method::POST, url, headers, body)?.status())
+    }
+
+    /// Posts, and reads a body of up to `limit` bytes. Follows no redirect.
+    pub fn ask(
+        &self,
+        url: &Url,
+        headers: &HeaderMap,
+        body: Vec<u8>,
+        limit: usize,
+    ) -> Result<(StatusCode, Vec<u8>), FetchError> {
+        let (head, body) = self.exchange(Method::POST, url, headers, body.into())?.into_parts();
+        let body = self
+            .within_silence(Limited::new(body, limit).collect())
+            .ok_or_else(|| FetchError::new(url, "it did not finish its answer in time"))?
+            .map_err(|cause| FetchError::new(url, cause))?;
+        Ok((head.status, body.to_bytes().into()))
     }
 
     fn exchange(

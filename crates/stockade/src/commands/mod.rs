@@ -5,6 +5,7 @@ pub mod control;
 pub mod demo;
 pub mod doctor;
 pub mod engage;
+pub mod eval;
 pub mod image;
 pub mod key;
 pub mod manual;
