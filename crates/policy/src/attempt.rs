@@ -74,7 +74,7 @@ impl Policy {
     }
 
     /// As far as that can be told with no headers and no body, on which a login depends.
-    fn check_scope(
+    pub(crate) fn check_scope(
         &self,
         to: &Destination,
         action: &Action,
@@ -84,11 +84,12 @@ impl Policy {
             return Ok(());
         };
         let (method, body) = (action.method.as_str(), Some(&[][..]));
+        let upgrade = action.websocket.then(|| ("upgrade".to_owned(), "websocket".to_owned()));
         match scope.admit(&ScopeRequest {
             destination: to,
             method,
             target: path,
-            headers: &[],
+            headers: upgrade.as_slice(),
             body,
         }) {
             Err(refusal) if refusal.rule != "scope-auth-only" => Err(refusal),

@@ -112,6 +112,15 @@ impl Policy {
 
     /// Resolves nothing, so a name that is allowed here may still lead to a refused address.
     pub fn explain(&self, question: &Question) -> Result<Answer, Refusal> {
+        let answer = self.explain_grant(question)?;
+        if let Some(path) = &question.path {
+            self.check_scope(&question.destination, &question.action, path)?;
+        }
+        Ok(answer)
+    }
+
+    /// The same, without what a scope asks of each of the guest's requests.
+    pub fn explain_grant(&self, question: &Question) -> Result<Answer, Refusal> {
         let Question { destination, path, tls, action } = question;
         let connection = self.connect(destination)?;
         let bare = match destination.host {
@@ -124,9 +133,6 @@ impl Policy {
         let (rule, secrets) = match path {
             Some(path) => {
                 let request = self.request(&connection, action, path)?;
-                if let Some(scope) = self.scope().filter(|it| it.tier(destination).is_some()) {
-                    scope.covers(&action.method, destination, path)?;
-                }
                 let permits = self.credentials_for(&request, *tls);
                 (request.rule, permits.iter().map(|permit| permit.binding.env.clone()).collect())
             }

@@ -42,7 +42,7 @@ impl Caller {
     }
 
     pub fn may_call(&self, url: &Question) -> bool {
-        self.control.policy().explain(url).is_ok()
+        self.control.policy().explain_grant(url).is_ok()
     }
 
     /// A POST if there is a body, else a GET. An error says why no reply came.

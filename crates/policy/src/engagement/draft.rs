@@ -257,7 +257,7 @@ fn reaches(policy: &Policy, Rule { pattern, .. }: &Rule) -> bool {
     ports.iter().all(|&port| {
         let destination = Destination { host: host.clone(), port };
         policy
-            .explain(&Question {
+            .explain_grant(&Question {
                 destination,
                 path: path.clone(),
                 tls: true,

@@ -1,7 +1,7 @@
 //! `[scope]` and `[guardian]`.
 
 use stockade_policy::{
-    Admission, CanonicalPath, Destination, Groups, HostName, Policy, ScopeRequest, Tier,
+    Admission, CanonicalPath, Destination, Groups, HostName, Policy, Question, ScopeRequest, Tier,
 };
 
 use crate::{assert_allowed, assert_fails, assert_refused, load};
@@ -306,5 +306,19 @@ fn a_setting_that_could_not_hold_is_an_error() {
         ("[guardian]\nrules = 'a.rego'", "cannot name files"),
     ] {
         assert_fails(load(&format!("{SHOP}{more}")), expected);
+    }
+}
+
+#[test]
+fn explain_applies_the_url_rules_and_the_visit_tier() {
+    let policy = blocking("match = 'shop.test/reset'");
+    let refusal = |asked| policy.explain(&Question::parse(asked).unwrap()).err().map(|it| it.rule);
+    assert_eq!(refusal("shop.test/reset"), admit(&policy, "GET shop.test/reset", &[], "").err());
+    assert!(refusal("shop.test/reset").is_some());
+    for asked in ["POST cdn.test/a", "wss://cdn.test/a"] {
+        assert_eq!(refusal(asked).as_deref(), Some("scope-visit"), "{asked}");
+    }
+    for asked in ["shop.test", "POST shop.test/cart", "wss://shop.test/a", "cdn.test/a"] {
+        assert_eq!(refusal(asked), None, "{asked}");
     }
 }
