@@ -84,3 +84,14 @@ def test_nothing_is_captured_unless_asked_and_an_unwritable_folder_refuses_the_l
 
     assert (result.status, "leave out --capture" in result.stderr) == (125, True)
     assert not (stockade.workspace / "ran").exists()
+
+
+@only_as("user")
+def test_a_prune_removes_the_captures_of_the_sandboxes_that_it_removes(stockade):
+    stockade.run("--capture", "--name=old", "--", "true").ok()
+    stockade.shell("--capture", "--name=live").do("true").ok()
+    assert len(list(stockade.state.glob("captures/*"))) == 2
+
+    stockade.cli("audit", "prune", "--before=2999-01-01").ok()
+
+    assert [path.name.split("-")[0] for path in stockade.state.glob("captures/*")] == ["live"]

@@ -21,7 +21,6 @@ use stockade_store::{Chain, Event, Home, Kind, Verdict};
 
 use crate::RuntimeError;
 
-const FOLDER: &str = "captures";
 /// The most that a block adds to its packet: its header, padding and one option.
 const BLOCK_OVERHEAD: u64 = 52;
 const IPV6_HEADER_BYTES: usize = 40;
@@ -59,10 +58,9 @@ impl Capture {
         audit: &Chain,
         secrets: &Secrets,
     ) -> Result<Self, RuntimeError> {
-        let folder = home.state_dir().join(FOLDER);
-        let path = folder.join(format!("{}-{}.pcapng", audit.name(), audit.id()));
+        let path = home.capture_file(audit.name(), audit.id());
         let begin = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name(""))?;
             let file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
             let hash = digest::Context::new(&digest::SHA256);
             let output = Output { file: BufWriter::new(file), bytes: 0, hash };

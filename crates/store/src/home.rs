@@ -51,6 +51,11 @@ impl Home {
         self.state.join("volumes")
     }
 
+    /// Where a sandbox's packets go, if they are captured.
+    pub fn capture_file(&self, name: &str, id: &str) -> PathBuf {
+        self.state_dir().join("captures").join(format!("{name}-{id}.pcapng"))
+    }
+
     /// The folders that a guest must never see. They need not exist.
     pub fn private_paths(&self) -> Vec<PathBuf> {
         let mut paths = vec![self.state.clone(), self.config.clone()];

@@ -83,6 +83,9 @@ fn prune(home: &Home, before: Timestamp, include_damaged: bool) -> Outcome {
     let pruned = audit::prune(home, before, include_damaged).map_err(failure)?;
     let count = counted(pruned.sandboxes, "sandbox");
     eprintln!("Removed {count} that ended before {before:.0}.");
+    for path in &pruned.kept_captures {
+        eprintln!("Could not remove {}; delete it yourself.", path.display());
+    }
     for finding in &pruned.damaged {
         eprintln!("{}", verification::describe(finding));
     }

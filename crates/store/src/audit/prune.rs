@@ -1,7 +1,8 @@
 //! Removes old sandboxes from the log, leaving a signed trace.
 
-use std::thread;
+use std::path::PathBuf;
 use std::time::Duration;
+use std::{fs, thread};
 
 use jiff::Timestamp;
 use rusqlite::Connection;
@@ -28,9 +29,11 @@ pub struct Pruned {
     pub sandboxes: usize,
     /// Old sandboxes that fail verification. They are kept as evidence unless `include_damaged`.
     pub damaged: Vec<Finding>,
+    /// Their packet captures that could not be removed.
+    pub kept_captures: Vec<PathBuf>,
 }
 
-/// Removes each sandbox that ended before `before`, whole.
+/// Removes each sandbox that ended before `before`, whole, with its packet capture.
 ///
 /// With `include_damaged`, it also removes those that fail verification, and accounts for any
 /// that were removed by other means and are older than one that it removes.
@@ -40,12 +43,16 @@ pub fn prune(home: &Home, before: Timestamp, include_damaged: bool) -> Result<Pr
     let key = signer.public_key();
     let mut chosen = Vec::new();
     let mut damaged = Vec::new();
+    let mut captures = Vec::new();
     for number in sandboxes::numbers(&log)? {
-        let ended = sandboxes::describe(&log, number)?.and_then(|record| record.ended);
-        if ended.is_some_and(|ended| ended < before) {
+        let Some(record) = sandboxes::describe(&log, number)? else { continue };
+        if record.ended.is_some_and(|ended| ended < before) {
             let finding = check(&log, key, number)?;
             if finding.is_none() || include_damaged {
                 chosen.push(number);
+                // A damaged record may hold any name.
+                let is_plain = !record.name.contains('/') && !record.id.contains('/');
+                captures.extend(is_plain.then(|| home.capture_file(&record.name, &record.id)));
             }
             damaged.extend(finding);
         }
@@ -58,6 +65,8 @@ pub fn prune(home: &Home, before: Timestamp, include_damaged: bool) -> Result<Pr
             .detail("sandboxes", chosen.len())
             .detail("damaged", include_damaged.then_some(damaged.len()));
         record_operator_action(home, event)?;
+        // First, since after an interruption nothing else would lead to them.
+        captures.retain(|path| fs::remove_file(path).is_err() && path.exists());
         for step in chosen.chunks(SANDBOXES_PER_STEP) {
             in_one_step(&log, |connection| remove_records(connection, &signer, step))?;
         }
@@ -71,7 +80,7 @@ pub fn prune(home: &Home, before: Timestamp, include_damaged: bool) -> Result<Pr
     }
     while in_one_step(&log, release_free_pages)? {}
     log.close();
-    Ok(Pruned { sandboxes: chosen.len(), damaged })
+    Ok(Pruned { sandboxes: chosen.len(), damaged, kept_captures: captures })
 }
 
 fn check(log: &Log, key: PublicKey, number: i64) -> Result<Option<Finding>, AuditError> {
