@@ -1,7 +1,10 @@
 """`stockade mcp`: the official client with real servers, and a scripted server that lies."""
 
 import json
+import re
 import signal
+import tomllib
+from pathlib import Path
 
 from harness import DECOY, new_key, only_as
 from harness.injection import NOTICE, OVERRIDE, PLANTED, events
@@ -243,3 +246,18 @@ def test_a_server_that_will_not_end_is_ended(stockade):
     assert deserted.process.wait().status == 137
     assert signalled.process.process.wait(90) == 137
     stockade.cli("audit", "verify").ok()
+
+
+def test_a_learned_policy_starts_the_server_again(stockade, internet):
+    site = internet.origin("site.test")
+    server = ["--", "sh", "-c", "curl -sSf https://site.test/v1/a >&2"]
+    stockade.cli("mcp", *server, cwd=stockade.home).failed()
+
+    learning = stockade.cli("mcp", "--learn", *server, cwd=stockade.home).ok()
+
+    proposal = Path(re.search(r"use it with --policy (\S+)", learning.stderr)[1])
+    [entry] = tomllib.loads(proposal.read_text())["network"]["allow"]
+    assert (entry.startswith("read site.test:443"), learning.stdout) == (True, "")
+    assert not (stockade.home / "stockade.toml").exists()
+    stockade.cli("mcp", f"--policy={proposal}", *server, cwd=stockade.home).ok()
+    assert len(site.requests) == 2

@@ -62,6 +62,8 @@ impl McpLaunch<'_> {
         }
 
         let mut loaded = self.compile(file.as_ref())?;
+        // That folder goes with the run, so a learned policy must not name it.
+        loaded.source.flags.workspace.take_if(|_| is_unfit);
         let policy = loaded.policy.mcp.take().unwrap_or_default().with_flags(&self.mcp_flags);
         let policy = policy.map_err(RuntimeError::part)?;
         let name = policy.server.clone().unwrap_or_else(|| name_for(self.command));
