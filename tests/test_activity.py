@@ -203,3 +203,14 @@ def test_a_policy_that_records_less_says_so_and_a_wrong_limit_is_refused(stockad
     for setting in ["max_events = 0", "capture_limit = 100"]:
         result = stockade.run(stockade.policy(f"[audit]\n{setting}"), "--", "true")
         assert (result.status, f"`{setting.split()[0]}` is a" in result.stderr) == (125, True)
+
+
+@on_each_backend("host")
+def test_a_child_that_exits_does_not_interrupt_a_shells_traced_call(stockade, backend):
+    racing = "dash -c ': & : & : & exec /bin/true' || echo interrupted"
+    waiting = "trap 'echo told' CHLD; /bin/true & wait; echo done"
+
+    result = stockade.sh(f"for n in $(seq 60); do {racing}; done; {waiting}").ok()
+
+    assert result.stdout == "told\ndone\n"
+    assert commands(stockade).count(["/bin/true"]) == 61

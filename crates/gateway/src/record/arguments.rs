@@ -11,11 +11,14 @@ const SHORTEST_FIND_BYTES: usize = 6;
 /// The next word is a credential, whatever it looks like.
 const CREDENTIAL_FLAGS: [&str; 7] =
     ["--oauth2-bearer", "--token", "--api-key", "--password", "--secret", "--cookie", "--auth"];
+/// After `curl`, the next word is `USER:PASSWORD`. Other programs mean other things by them.
+const CURL_LOGIN_FLAGS: [&str; 4] = ["-u", "--user", "-U", "--proxy-user"];
 
 impl Gateway {
     /// Masks known secrets in host names, the types that policy redacts, and credential headers.
     pub fn mask_arguments(&self, words: &mut [String]) {
         mask_credentials(words);
+        mask_curl_logins(words);
         let scanning = &self.0.scanning;
         for word in words.iter_mut().filter(|word| word.len() >= SHORTEST_FIND_BYTES) {
             scanning.mask_known(word);
@@ -46,9 +49,38 @@ fn mask_credentials(words: &mut [String]) {
     }
 }
 
+/// Many APIs take their key as the user's name, so all of it goes.
+fn mask_curl_logins(words: &mut [String]) {
+    let is_curl = |word: &String| word.rsplit('/').next() == Some("curl");
+    let mut follows_flag = false;
+    for word in words.iter_mut().skip_while(|word| !is_curl(word)) {
+        // As in `-sSu`.
+        let is_bundle = word.strip_prefix('-').and_then(|word| word.strip_suffix('u'));
+        let is_flag = CURL_LOGIN_FLAGS.contains(&word.as_str())
+            || is_bundle.is_some_and(|others| others.bytes().all(|b| b.is_ascii_alphabetic()));
+        if follows_flag {
+            *word = MASK.into();
+        } else if word.starts_with("-u") && word.contains(':') {
+            *word = format!("-u{MASK}");
+        }
+        follows_flag = is_flag;
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_curls_user_is_a_login() {
+        let line = "sudo -u me /bin/curl -u a:b -sSu c:d -ue:f --url g:h";
+        let mut words: Vec<_> = line.split(' ').map(String::from).collect();
+        mask_curl_logins(&mut words);
+        assert_eq!(
+            words.join(" ").replace(MASK, "#"),
+            "sudo -u me /bin/curl -u # -sSu # -u# --url g:h"
+        );
+    }
 
     #[test]
     fn credentials_are_told_by_their_place() {

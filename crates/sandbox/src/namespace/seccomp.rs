@@ -255,6 +255,11 @@ fn watched(Traced { programs, changes, reads }: Traced) -> Calls {
         always.extend(CHANGING.iter().chain(arch::OLDER_CHANGING_SYSCALLS));
     }
     let mut calls: Calls = always.into_iter().map(|call| (call, vec![])).collect();
+    if programs || changes || reads {
+        // Not for the record: see `trace::shells`.
+        let catches_children = vec![(0, Eq, libc::SIGCHLD as u64), (1, Ne, 0)];
+        calls.insert(libc::SYS_rt_sigaction, vec![catches_children]);
+    }
     if changes || reads {
         calls.insert(libc::SYS_openat2, vec![]);
         for &(call, flags) in [(libc::SYS_openat, 2)].iter().chain(arch::EXTRA_OPEN_SYSCALLS) {

@@ -7,6 +7,7 @@
 mod call;
 mod caller;
 mod lookup;
+mod shells;
 mod tracer;
 
 use std::ffi::OsStr;

@@ -11,7 +11,7 @@ use rustix::fs::{Access, FileType, OFlags, RenameFlags};
 use super::call::{Call, Name, read_arguments};
 use super::caller::Caller;
 use super::lookup::{self, Place, View};
-use super::{Action, FileUse, Program, Scope, Sighting, Tracing, text};
+use super::{Action, FileUse, Program, Scope, Sighting, Tracing, shells, text};
 use crate::notify::{Listener, Thread};
 
 /// Forgetting only costs a repeated report.
@@ -45,6 +45,11 @@ impl Tracer {
 
     /// Reports the call. Answering it is left to whoever listens.
     pub fn observe(&mut self, listener: &Listener, notice: &libc::seccomp_notif) {
+        if i64::from(notice.data.nr) == libc::SYS_rt_sigaction {
+            // After a failure, the shell merely keeps its own flags.
+            let _ = shells::add_restart_flag(listener, notice);
+            return;
+        }
         let Self { tracing: Tracing { scope, report }, reported, callers } = self;
         let thread = Thread(notice.pid);
         let mut look = Look { thread, scope, reported, callers, sightings: Vec::new() };
