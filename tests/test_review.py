@@ -487,3 +487,53 @@ def test_the_first_stored_format_opens_and_a_newer_one_is_refused(stockade):
 
     stockade.cli("apply", "stored").ok()
     assert picture(stockade.workspace) == {"edited": (0o644, b"new\n"), "link": ("link", "edited")}
+
+
+@only_as("user")
+def test_files_that_the_users_own_settings_give_a_role_are_flagged(stockade):
+    stockade.write("dev.toml", "version = 1\n")
+    stockade.write("nested/notes.md", "old\n")
+    nest = "git init -q; git config core.hooksPath tools/hooks; ln -s notes.md CLAUDE.md"
+    host_sh(stockade, f"cd nested; {nest}")
+    flagged = {
+        *("dev.toml", "nested/notes.md", "nested/tools/hooks/pre-commit"),
+        ".github/actions/a/node_modules/b.js",
+    }
+    plain = {"other.toml", "nested/tools/other", "node_modules/a/.github/actions/b.js"}
+    paths = " ".join(flagged | plain)
+    script = f"for path in {paths}; do mkdir -p $(dirname $path); echo '#' >> $path; done"
+
+    stockade.sh(script, "--policy=dev.toml").ok()
+    stockade.sh("true", "--continue").ok()
+
+    assert {path for path, change in changes(stockade).items() if not change["flag"]} == plain
+    stockade.cli("apply").ok()
+    assert (set(changes(stockade)), read(stockade, "dev.toml")) == (flagged, "version = 1\n")
+
+
+@only_as("user")
+def test_a_file_stays_until_the_place_that_it_was_moved_to_arrives(stockade):
+    stockade.write("rules.md", "rules\n")
+    stockade.write("draft", "draft\n")
+    stockade.sh("mv rules.md AGENTS.md; mv draft final").ok()
+    stockade.write("final", "the user's")
+
+    assert "moved to AGENTS.md" in stockade.cli("apply").stderr
+
+    assert sorted(picture(stockade.workspace)) == ["draft", "final", "rules.md"]
+    stockade.cli("apply", "--", "AGENTS.md").ok()
+    stockade.cli("apply")
+    assert sorted(picture(stockade.workspace)) == ["AGENTS.md", "draft", "final"]
+
+
+@only_as("user")
+def test_a_repository_is_deleted_only_when_named(stockade):
+    make_repository(stockade)
+    before = picture(stockade.workspace / ".git")
+
+    told = stockade.sh("rm -rf .git; touch made", "--apply").ok().stderr
+
+    assert "the repository is deleted" in told
+    assert (picture(stockade.workspace / ".git"), read(stockade, "made")) == (before, "")
+    stockade.cli("apply", "--", ".git").ok()
+    assert sorted(os.listdir(stockade.workspace)) == ["made", "src"]

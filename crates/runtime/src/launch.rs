@@ -145,8 +145,7 @@ impl Launch<'_> {
             is_vm: backend_name == "vm",
         };
         let activity = Activity::new(subject, audit, known.command_mask(), &checked.secrets);
-        let review =
-            Live::begin(self.home, &self.policy.policy.sandbox, &checked.workspace, audit)?;
+        let review = Live::begin(self.home, &self.policy, &checked.workspace, audit)?;
         let built =
             self.build_sandbox(&checked, starting, &authority, audit, &activity, review.as_ref());
         let Built { backend, wall, variables, mut warnings } = match built {

@@ -1,7 +1,8 @@
 //! All that a policy is compiled from, in a form that can be stored.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use stockade_gateway::Commons;
@@ -15,7 +16,7 @@ use crate::policy_files::LoadError;
 pub struct LoadedPolicy {
     pub policy: Policy,
     pub groups: Groups,
-    pub file: Option<std::path::PathBuf>,
+    pub file: Option<PathBuf>,
     pub extra_roots_pem: Vec<u8>,
     /// Sandboxes that are launched with clones of one share their rates.
     pub commons: Commons,
@@ -128,6 +129,15 @@ impl LoadedPolicy {
     /// What points the guest's package managers at `@packages`, if that is allowed.
     pub(crate) fn packages(&self) -> Option<&Packages> {
         self.source.packages.as_ref().filter(|_| self.policy.network.allows_packages())
+    }
+
+    /// Its own file, and those with its rules and its roots of trust.
+    pub(crate) fn files(&self) -> BTreeSet<PathBuf> {
+        let mut files = BTreeSet::from_iter(self.file.clone());
+        if let Some(Ok(draft)) = self.source.file.as_ref().map(Text::draft) {
+            files.extend(draft.named_files().into_iter().chain(draft.rule_files().to_vec()));
+        }
+        files
     }
 
     pub(crate) fn withdraw(&mut self, patterns: &[String]) -> Result<(), RuntimeError> {

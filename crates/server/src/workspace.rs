@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use stockade_runtime::RuntimeError;
-use stockade_runtime::review::{Applied, Change, Review, Reviews};
+use stockade_runtime::review::{Applied, Change, Patched, Review, Reviews};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -26,17 +26,10 @@ struct DiffQuery {
 
 #[derive(Serialize, ToSchema)]
 pub struct Diff {
-    /// As `stockade diff --json` gives them.
+    /// As `stockade diff --json` gives them. A patch is left out for build output, and once the
+    /// reply is large: ask for the path to get it.
     #[schema(value_type = Vec<Value>)]
     changes: Vec<Patched>,
-}
-
-#[derive(Serialize)]
-struct Patched {
-    #[serde(flatten)]
-    change: Change,
-    /// Left out for build output, and once the reply is large. Ask for the path to get it.
-    patch: Option<String>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -111,9 +104,9 @@ impl Diff {
         let (path, mut bytes) = (path.map(PathBuf::from), 0);
         let patched = |change: Change| {
             let is_wanted = bytes < MAX_PATCH_BYTES && (change.group.is_none() || path.is_some());
-            let text = is_wanted.then(|| review.patch(&change).text);
-            bytes += text.as_ref().map_or(0, Vec::len);
-            Patched { patch: text.map(|text| String::from_utf8_lossy(&text).into()), change }
+            let patch = is_wanted.then(|| review.patch(&change));
+            bytes += patch.as_ref().map_or(0, |patch| patch.text.len());
+            Patched { change, patch }
         };
         Ok(Self { changes: review.select(path.as_slice())?.into_iter().map(patched).collect() })
     }

@@ -10,6 +10,7 @@ use stockade_sandbox::transfer::{ChangeSet, Item, Kind, Shape};
 use super::flags::Flags;
 use super::folding::Folding;
 use super::patch::MAX_SHOWN_BYTES;
+use super::roles::Roles;
 use super::{Review, lossy, lossy_option};
 
 /// Paths are relative to the workspace, and the agent chose them: escape them for a terminal.
@@ -37,6 +38,9 @@ pub struct Change {
     pub group: Option<PathBuf>,
     /// It is a link that may lead out of the workspace.
     pub points_out: bool,
+    /// It is deleted, and its content has gone to this file, which is flagged or in conflict.
+    #[serde(skip)]
+    pub moved_to: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -53,13 +57,16 @@ impl Review {
     pub fn changes(&self) -> Vec<Change> {
         let Some(set) = &self.set else { return Vec::new() };
         let items = set.items();
-        let workspace = &self.pending.workspace;
-        let (flags, folding) = (Flags::new(set, workspace), Folding::new(set));
-        let describe = |item: &Item| {
-            let group = folding.group(&item.path);
-            Change::new(item, flags.reason(item, group.is_some()), group)
+        let folding = Folding::new(set);
+        let groups: Vec<_> = items.iter().map(|item| folding.group(&item.path)).collect();
+        let unfolded =
+            items.iter().zip(&groups).map(|(item, group)| group.as_ref().unwrap_or(&item.path));
+        let roles = Roles::new(set, &self.pending, unfolded.map(PathBuf::as_path));
+        let flags = Flags::new(set, &self.pending.workspace, roles);
+        let describe = |(item, group): (&Item, Option<PathBuf>)| {
+            Change::new(item, flags.reason(item, group.as_deref()), group)
         };
-        with_renames(set, &items, items.iter().map(describe).collect())
+        with_renames(set, &items, items.iter().zip(groups).map(describe).collect())
     }
 
     /// The subjects of the commits that the agent made in the repository with this `.git`.
@@ -97,12 +104,24 @@ impl Change {
             flag,
             group,
             points_out,
+            moved_to: None,
         }
     }
 
     /// Both of them, for a rename.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         [&self.path].into_iter().chain(&self.from).map(PathBuf::as_path)
+    }
+
+    /// The `.git` that goes with this change, if it removes a repository.
+    pub fn removed_repository(&self) -> Option<&Path> {
+        let git = self.group.as_deref().filter(|group| group.ends_with(".git"))?;
+        (self.status == Status::Deleted && self.path == git.join("HEAD")).then_some(git)
+    }
+
+    /// Whether a plain `apply` would pass over it.
+    fn waits(&self) -> bool {
+        self.conflict || self.flag.is_some()
     }
 
     pub fn is_within(&self, folder: &Path) -> bool {
@@ -114,8 +133,8 @@ impl Change {
 fn with_renames(set: &ChangeSet, items: &[Item], mut changes: Vec<Change>) -> Vec<Change> {
     let candidates = |status, shape: fn(&Item) -> Option<Shape>| -> Vec<(usize, u64)> {
         let is_plain = |change: &Change| {
-            (change.status, change.kind, change.conflict) == (status, Kind::File, false)
-                && change.flag.is_none()
+            (change.kind == Kind::File && change.status == status)
+                && (status != Status::Deleted || !change.waits())
                 && change.group.is_none()
         };
         let plain = changes.iter().enumerate().filter(|(_, change)| is_plain(change));
@@ -125,7 +144,10 @@ fn with_renames(set: &ChangeSet, items: &[Item], mut changes: Vec<Change>) -> Ve
             .collect()
     };
     let deleted = candidates(Status::Deleted, |item| item.before);
-    let added = candidates(Status::Added, |item| item.after);
+    let mut added = candidates(Status::Added, |item| item.after);
+    let replaced = candidates(Status::Modified, |item| item.after);
+    added.extend(replaced.into_iter().filter(|(at, _)| changes[*at].waits()));
+    added.sort_by_key(|(at, _)| changes[*at].waits());
     let [deleted_sizes, added_sizes] =
         [&deleted, &added].map(|list| list.iter().map(|(_, size)| *size).collect::<HashSet<_>>());
     let hash = |bytes: Option<Vec<u8>>| Some(digest(&SHA256, &bytes?).as_ref().to_vec());
@@ -140,6 +162,11 @@ fn with_renames(set: &ChangeSet, items: &[Item], mut changes: Vec<Change>) -> Ve
     for (at, _) in added.into_iter().filter(|(_, size)| deleted_sizes.contains(size)) {
         let hash = hash(set.read_new(&items[at].path, MAX_SHOWN_BYTES));
         if let Some(source) = hash.and_then(|hash| sources.get_mut(&hash)?.pop()) {
+            if changes[at].waits() {
+                // They stay apart, so that the diff shows what the flagged file would hold.
+                changes[source].moved_to = Some(changes[at].path.clone());
+                continue;
+            }
             let Change { path, old_kind, old_mode, .. } = changes[source].clone();
             let (status, from) = (Status::Renamed, Some(path));
             changes[at] = Change { status, from, old_kind, old_mode, ..changes[at].clone() };

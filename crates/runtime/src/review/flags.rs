@@ -2,22 +2,23 @@
 //!
 //! Names match at any depth and in any case, and whether they are files, folders or links.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use stockade_sandbox::transfer::{ChangeSet, Item, Kind};
 
 use super::git_config;
+use super::roles::Roles;
 
 const HOOK: &str = "git would run it";
-const GIT_SETTING: &str = "it can make git run a command";
+pub(super) const GIT_SETTING: &str = "it can make git run a command";
 const REPOSITORY: &str = "it makes its folder a git repository, whose settings can run a command";
+const OTHER_VCS: &str = "it can make version control run a command";
 const EDITOR: &str = "an editor would run it";
 const SHELL: &str = "a shell would run it";
 const CI: &str = "CI would run it";
 const AGENT: &str = "it steers the next agent";
-const POLICY: &str = "it is a sandbox's policy";
-const MAX_CONFIG_BYTES: u64 = 1 << 20;
+pub(super) const POLICY: &str = "it is a sandbox's policy";
+pub(super) const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
 /// Each pattern is a name, or several in a row, in lower case.
 #[rustfmt::skip]
@@ -26,6 +27,7 @@ const ANYWHERE: &[(&str, &[&str])] = &[
     (SHELL, &[
         ".envrc", ".direnv", ".mise.toml", "mise.toml", "mise.local.toml", ".mise.local.toml",
         ".bashrc", ".bash_profile", ".bash_login", ".profile", ".zshrc", ".zshenv", ".zprofile",
+        ".mise", ".config/mise",
     ]),
     (AGENT, &[
         "claude.md", "claude.local.md", ".claude", ".claude.json", "agents.md", "agents.override.md",
@@ -35,6 +37,7 @@ const ANYWHERE: &[(&str, &[&str])] = &[
         "opencode.jsonc", ".hermes", ".hermes.md", "hermes.md", ".openclaw", "soul.md", "memory.md",
         "heartbeat.md", "skill.md", ".mcp.json", ".github/copilot-instructions.md",
         ".github/instructions", ".github/prompts", ".github/agents", ".github/skills", ".github/hooks",
+        ".github/chatmodes", "qwen.md", ".qwen", ".openhands",
     ]),
 ];
 /// Packages ship these, and nothing looks for them inside build output.
@@ -42,12 +45,13 @@ const ANYWHERE: &[(&str, &[&str])] = &[
 const OUTSIDE_OUTPUT: &[(&str, &[&str])] = &[
     (HOOK, &[
         ".husky", ".githooks", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml",
-        "lefthook-local.yml",
+        "lefthook-local.yml", "lefthook.yaml", "lefthook.toml", "lefthook.json", ".lefthook",
     ]),
     (GIT_SETTING, &[".gitconfig"]),
+    (OTHER_VCS, &[".hg/hgrc", ".sl/config"]),
     (EDITOR, &[
         ".vscode", ".idea", ".run", ".zed", ".helix", ".devcontainer", ".devcontainer.json", ".exrc",
-        ".vimrc", ".nvim.lua", ".nvimrc", ".dir-locals.el",
+        ".vimrc", ".nvim.lua", ".nvimrc", ".dir-locals.el", ".lazy.lua", ".gdbinit", ".lldbinit",
     ]),
     (CI, &[
         ".github/workflows", ".github/actions", ".gitea/workflows", ".forgejo/workflows",
@@ -58,49 +62,24 @@ const OUTSIDE_OUTPUT: &[(&str, &[&str])] = &[
 /// In a repository's own folder, these lead git to other settings, or list commands.
 const GIT_POINTERS: [&str; 6] =
     ["commondir", "gitdir", "alternates", "attributes", "git-rebase-todo", "todo"];
-/// Where projects keep links that give an ordinary file one of those roles.
-const LINK_FOLDERS: [&str; 8] =
-    ["", ".git", ".git/hooks", ".claude", ".claude/skills", ".agents", ".github", ".vscode"];
 
 pub(super) struct Flags<'a> {
     set: &'a ChangeSet,
     workspace: &'a Path,
-    /// Ordinary paths that the user's own settings and links give a role.
-    indirect: Vec<(PathBuf, &'static str)>,
+    roles: Roles,
 }
 
 impl<'a> Flags<'a> {
-    pub fn new(set: &'a ChangeSet, workspace: &'a Path) -> Self {
-        let config = set.read_host(Path::new(".git/config"), MAX_CONFIG_BYTES).unwrap_or_default();
-        let named = git_config::named_paths(&String::from_utf8_lossy(&config));
-        let mut places: Vec<_> =
-            named.into_iter().map(|path| (workspace.join(path), GIT_SETTING)).collect();
-        for folder in LINK_FOLDERS {
-            for entry in fs::read_dir(workspace.join(folder)).into_iter().flatten().flatten() {
-                if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
-                    let names = lower_names(&Path::new(folder).join(entry.file_name()));
-                    let reason = by_name(&names, true, false)
-                        .or(Path::new(folder).starts_with(".git").then_some(HOOK));
-                    places.extend(reason.map(|reason| (entry.path(), reason)));
-                }
-            }
-        }
-        let inside = |(place, reason): (PathBuf, _)| {
-            let place = place.canonicalize().unwrap_or(place);
-            let path = place.strip_prefix(workspace).ok().filter(|path| *path != Path::new(""))?;
-            Some((path.into(), reason))
-        };
-        Self { set, workspace, indirect: places.into_iter().filter_map(inside).collect() }
+    pub fn new(set: &'a ChangeSet, workspace: &'a Path, roles: Roles) -> Self {
+        Self { set, workspace, roles }
     }
 
-    pub fn reason(&self, item: &Item, is_folded: bool) -> Option<&'static str> {
+    /// `group` is the folder that the item is folded into.
+    pub fn reason(&self, item: &Item, group: Option<&Path>) -> Option<&'static str> {
         let names = lower_names(&item.path);
         let is_link = item.after.is_some_and(|shape| shape.kind == Kind::Link);
-        let indirect = self.indirect.iter().find(|(place, _)| {
-            item.path.starts_with(place) || is_link && place.starts_with(&item.path)
-        });
-        (indirect.map(|(_, reason)| *reason))
-            .or_else(|| by_name(&names, is_link, is_folded))
+        (self.roles.of(&item.path, is_link))
+            .or_else(|| by_name(&names, is_link, group.map(|group| group.iter().count())))
             .or_else(|| self.in_repository(item, &names, is_link))
     }
 
@@ -160,19 +139,30 @@ fn lower_names(path: &Path) -> Vec<String> {
     path.iter().map(|name| name.to_string_lossy().to_lowercase()).collect()
 }
 
-fn by_name(names: &[String], is_link: bool, is_folded: bool) -> Option<&'static str> {
+/// Why whatever a link of the user's at this path leads to would be flagged.
+pub(super) fn reason_for_link(path: &Path) -> Option<&'static str> {
+    let names = lower_names(path);
+    let is_gits_own = names.iter().rev().skip(1).any(|name| name == ".git");
+    by_name(&names, true, None).or(is_gits_own.then_some(HOOK))
+}
+
+/// Build output begins after `folded_at` names.
+fn by_name(names: &[String], is_link: bool, folded_at: Option<usize>) -> Option<&'static str> {
     let last = names.last()?;
-    let matches = |pattern: &&str| match pattern.split_once('/') {
-        None => names.iter().any(|name| name == pattern),
-        Some((first, second)) => {
-            names.windows(2).any(|pair| pair[0] == first && pair[1] == second)
-                || is_link && last == first
-        }
+    let find = |rules: &[(&'static str, &[&str])], names: &[String], is_link: bool| {
+        let matches = |pattern: &&str| match pattern.split_once('/') {
+            None => names.iter().any(|name| name == pattern),
+            Some((first, second)) => {
+                names.windows(2).any(|pair| pair[0] == first && pair[1] == second)
+                    || is_link && last == first
+            }
+        };
+        rules.iter().find(|(_, patterns)| patterns.iter().any(matches)).map(|(reason, _)| *reason)
     };
-    let rules = ANYWHERE.iter().chain(OUTSIDE_OUTPUT.iter().filter(|_| !is_folded));
-    let mut matching = rules.filter(|(_, patterns)| patterns.iter().any(matches));
-    let is_editor_project = !is_folded && last.ends_with(".code-workspace");
-    matching.next().map(|(reason, _)| *reason).or(is_editor_project.then_some(EDITOR))
+    let (outside, is_folded) = (&names[..folded_at.unwrap_or(names.len())], folded_at.is_some());
+    find(ANYWHERE, names, is_link)
+        .or_else(|| find(OUTSIDE_OUTPUT, outside, is_link && !is_folded))
+        .or((!is_folded && last.ends_with(".code-workspace")).then_some(EDITOR))
 }
 
 #[cfg(test)]
@@ -181,20 +171,22 @@ mod tests {
 
     #[test]
     fn names_match_at_any_depth_in_any_case_and_as_links() {
-        for (path, is_link, is_folded, reason) in [
-            ("sub/.EnvRC", false, false, Some(SHELL)),
-            ("a/.claude/skills/x/run.sh", false, false, Some(AGENT)),
-            ("node_modules/x/CLAUDE.md", false, true, Some(AGENT)),
-            (".github/workflows/ci.yml", false, false, Some(CI)),
-            (".github", true, false, Some(AGENT)),
-            (".vscode", true, false, Some(EDITOR)),
-            ("app.code-workspace", false, false, Some(EDITOR)),
-            ("node_modules/x/.github/workflows/ci.yml", false, true, None),
-            (".github/CODEOWNERS", false, false, None),
-            ("docs/agents.mdx", false, false, None),
+        for (path, is_link, folded_at, reason) in [
+            ("sub/.EnvRC", false, None, Some(SHELL)),
+            ("a/.claude/skills/x/run.sh", false, None, Some(AGENT)),
+            ("node_modules/x/CLAUDE.md", false, Some(1), Some(AGENT)),
+            (".github/workflows/ci.yml", false, None, Some(CI)),
+            (".github", true, None, Some(AGENT)),
+            (".vscode", true, None, Some(EDITOR)),
+            ("app.code-workspace", false, None, Some(EDITOR)),
+            ("node_modules/x/.github/workflows/ci.yml", false, Some(1), None),
+            (".github/actions/x/dist/index.js", false, Some(4), Some(CI)),
+            (".hg/hgrc", false, None, Some(OTHER_VCS)),
+            (".github/CODEOWNERS", false, None, None),
+            ("docs/agents.mdx", false, None, None),
         ] {
             assert_eq!(
-                by_name(&lower_names(Path::new(path)), is_link, is_folded),
+                by_name(&lower_names(Path::new(path)), is_link, folded_at),
                 reason,
                 "{path}"
             );

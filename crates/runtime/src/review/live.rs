@@ -15,6 +15,7 @@ use super::store::{self, Claim};
 use super::{Applied, Change, Pending, Review, Reviews, git_index};
 use crate::RuntimeError;
 use crate::known::Place;
+use crate::policy_files::LoadedPolicy;
 
 /// Entries that are checked for a foreign group before the start: about a millisecond's worth.
 const FIRST_LOOK: usize = 1000;
@@ -53,17 +54,22 @@ impl Live {
     /// `None` in the other workspace modes.
     pub fn begin(
         home: &Home,
-        settings: &SandboxSettings,
+        policy: &LoadedPolicy,
         workspace: &Path,
         audit: &Chain,
     ) -> Result<Option<Self>, RuntimeError> {
+        let settings = &policy.policy.sandbox;
         if settings.workspace_mode.is_some_and(|mode| mode != WorkspaceMode::Review) {
             return refuse_review_settings(settings).map(|()| None);
         }
         let reviews = Reviews::new(home);
         let (earlier, mut state) = (reviews.sweep(workspace).pop(), State::default());
+        let mut policy_files = policy.files();
         let continued = match earlier {
-            Some((folder, run)) if settings.continues => Some(take_over(&folder, &run)?),
+            Some((folder, run)) if settings.continues => {
+                policy_files.extend(run.policy_files.clone());
+                Some(take_over(&folder, &run)?)
+            }
             Some((_, Pending { name, .. })) => {
                 state.warnings.push(format!(
                     "{name} left changes here that this run does not see. Apply or discard them, \
@@ -79,6 +85,7 @@ impl Live {
             workspace: workspace.into(),
             started: jiff::Timestamp::now(),
             running: false,
+            policy_files: policy_files.into_iter().collect(),
         };
         let folder = continued.map_or_else(|| reviews.create(), Ok);
         let folder = folder

@@ -9,6 +9,7 @@ mod keeper;
 mod live;
 mod patch;
 mod resolving;
+mod roles;
 mod store;
 
 use std::path::{Path, PathBuf};
@@ -21,7 +22,7 @@ use stockade_store::Home;
 pub use changes::{Change, Status};
 pub use live::Closed;
 pub(crate) use live::Live;
-pub use patch::Patch;
+pub use patch::{Patch, Patched};
 pub use resolving::{Applied, Left};
 pub use store::Reviews;
 
@@ -35,6 +36,9 @@ pub struct Pending {
     pub workspace: PathBuf,
     pub started: jiff::Timestamp,
     pub running: bool,
+    /// The run's policy and the files that it names, which `--policy` would take on trust.
+    #[serde(skip)]
+    policy_files: Vec<PathBuf>,
 }
 
 /// A pending run's changes, as they were when it was opened.

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
+use serde::{Serialize, Serializer};
 use similar::{ChangeTag, TextDiff};
 use stockade_store::escape;
 
@@ -17,9 +18,19 @@ const SNIFFED_BYTES: usize = 8000;
 /// After it, the diff is still right but may be longer than it need be.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-#[derive(Debug, Default)]
+/// A change as the command line and the API give it in JSON.
+#[derive(Debug, Serialize)]
+pub struct Patched {
+    #[serde(flatten)]
+    pub change: Change,
+    #[serde(flatten)]
+    pub patch: Option<Patch>,
+}
+
+#[derive(Debug, Default, Serialize)]
 pub struct Patch {
     /// The agent chose its content: escape it for a terminal.
+    #[serde(rename = "patch", serialize_with = "lossy_text")]
     pub text: Vec<u8>,
     pub binary: bool,
     /// Lines.
@@ -149,4 +160,8 @@ fn quoted(prefix: &str, path: &Path) -> String {
         _ => format!("\\{byte:03o}"),
     });
     format!("\"{prefix}{}\"", bytes.collect::<String>())
+}
+
+fn lossy_text<S: Serializer>(text: &[u8], to: S) -> Result<S::Ok, S::Error> {
+    String::from_utf8_lossy(text).serialize(to)
 }

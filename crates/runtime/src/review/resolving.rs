@@ -1,6 +1,6 @@
 //! Applies or discards a review's changes.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -17,6 +17,7 @@ const CONFLICT: &str = "you changed it too";
 const GIT_CONFLICT: &str = "your repository has moved on, and git's own files must stay in step";
 const MAYBE_MOVED: &str =
     "it may have been moved to a file that cannot be read; name it to delete it";
+const REPOSITORY_REMOVED: &str = "it would delete the repository's history";
 
 #[derive(Debug, Default, Serialize)]
 pub struct Applied {
@@ -141,9 +142,25 @@ fn choose<'a>(
 ) -> (Vec<&'a Change>, Vec<Left>) {
     let stuck = changes.iter().filter(|change| change.conflict && change.flag.is_none());
     let diverged: HashSet<_> = stuck.filter_map(repository_state).collect();
-    let (mut chosen, mut left) = (Vec::new(), Vec::new());
+    let is_named = |path: &Path| named.iter().any(|name| name == path);
+    let removed: BTreeSet<_> = changes
+        .iter()
+        .filter_map(Change::removed_repository)
+        .filter(|git| !is_named(git))
+        .collect();
+    let held = |path: &Path, reason| Left { path: path.into(), reason, flagged: true };
+    let mut left: Vec<_> = removed.iter().map(|git| held(git, REPOSITORY_REMOVED.into())).collect();
+    let mut chosen = Vec::new();
     for change in changes {
-        let is_named = change.paths().any(|path| named.iter().any(|name| name == path));
+        let is_named = change.paths().any(is_named);
+        if !is_named && change.group.as_deref().is_some_and(|group| removed.contains(group)) {
+            continue;
+        }
+        if let Some(to) = change.moved_to.as_ref().filter(|_| !is_named) {
+            let reason = format!("it was moved to {}, which must arrive first", to.display());
+            left.push(held(&change.path, reason));
+            continue;
+        }
         let (reason, flagged) = match change.flag {
             _ if is_named => (None, false),
             Some(reason) => (Some(reason), true),

@@ -32,6 +32,8 @@ struct Record {
     name: String,
     workspace: OsString,
     started: jiff::Timestamp,
+    #[serde(default)]
+    policy_files: Vec<OsString>,
 }
 
 /// The right to change a run's folder.
@@ -184,8 +186,10 @@ pub(super) fn remove(folder: LockedFolder) -> Result<()> {
 }
 
 pub(super) fn write_record(folder: &Path, run: &Pending) -> io::Result<()> {
-    let Pending { id, name, workspace, started, .. } = run.clone();
-    let record = Record { version: FORMAT_VERSION, id, name, workspace: workspace.into(), started };
+    let Pending { id, name, workspace, started, policy_files, .. } = run.clone();
+    let (workspace, policy_files) =
+        (workspace.into(), policy_files.into_iter().map(Into::into).collect());
+    let record = Record { version: FORMAT_VERSION, id, name, workspace, started, policy_files };
     let draft = folder.join(RECORD_FILE).with_extension("new");
     fs::write(&draft, serde_json::to_vec(&record)?)?;
     fs::rename(draft, folder.join(RECORD_FILE))
@@ -193,11 +197,12 @@ pub(super) fn write_record(folder: &Path, run: &Pending) -> io::Result<()> {
 
 pub(super) fn read_record(folder: &Path) -> Result<Option<Pending>> {
     let record = read_versioned(&folder.join(RECORD_FILE), FORMAT_VERSION)?;
-    Ok(record.map(|Record { id, name, workspace, started, .. }| Pending {
+    Ok(record.map(|Record { id, name, workspace, started, policy_files, .. }| Pending {
         id,
         name,
         workspace: workspace.into(),
         started,
         running: false,
+        policy_files: policy_files.into_iter().map(Into::into).collect(),
     }))
 }

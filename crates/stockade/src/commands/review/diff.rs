@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use serde_json::json;
-use stockade_runtime::review::{Change, Patch, Pending, Review, Reviews};
+use stockade_runtime::review::{Change, Patch, Patched, Pending, Review, Reviews};
 use stockade_store::{Home, escape, escape_json};
 
 use super::summary::{self, Folded, shown};
@@ -88,16 +88,10 @@ pub(super) fn show(review: &Review, folded: &Folded<'_>) -> Result<(), Failure> 
 }
 
 fn to_json(review: &Review, folded: &Folded<'_>) -> serde_json::Value {
-    let single = folded.single.iter().map(|change| {
-        let (mut object, patch) = (json!(change), review.patch(change));
-        object["binary"] = patch.binary.into();
-        object["added"] = patch.added.into();
-        object["removed"] = patch.removed.into();
-        object["patch"] = String::from_utf8_lossy(&patch.text).into();
-        object
-    });
+    let single = folded.single.iter().map(|&change| (change, Some(review.patch(change))));
+    let all = single.chain(folded.groups.values().flatten().map(|&change| (change, None)));
     let changes: Vec<_> =
-        single.chain(folded.groups.values().flatten().map(|it| json!(it))).collect();
+        all.map(|(change, patch)| Patched { change: change.clone(), patch }).collect();
     let unread: Vec<_> = review.unread().into_iter().map(Path::to_string_lossy).collect();
     json!({ "run": review.pending(), "changes": changes, "unread": unread })
 }

@@ -36,6 +36,9 @@ impl<'a> Folded<'a> {
     pub fn group_lines(&self, review: &Review) -> Vec<String> {
         let line = |(group, changes): (&&Path, &Vec<&Change>)| {
             let what = match group.ends_with(".git") {
+                true if changes.iter().any(|change| change.removed_repository().is_some()) => {
+                    "flagged: the repository is deleted".into()
+                }
                 true => commits(&review.commits(group)),
                 false => "build output".into(),
             };
@@ -43,7 +46,15 @@ impl<'a> Folded<'a> {
                 0 => String::new(),
                 count => format!("; {}", counted(count, "conflict")),
             };
-            format!("* {}/  ({}: {what}{conflicts})", shown(group), counted(changes.len(), "file"))
+            let deleted = match changes.iter().filter(|it| it.status == Status::Deleted).count() {
+                0 => String::new(),
+                count => format!("; {count} deleted"),
+            };
+            format!(
+                "* {}/  ({}: {what}{deleted}{conflicts})",
+                shown(group),
+                counted(changes.len(), "file")
+            )
         };
         self.groups.iter().map(line).collect()
     }
