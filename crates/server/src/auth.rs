@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, Version, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
@@ -49,11 +49,14 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 pub async fn require_key(State(app): State<App>, mut request: Request, next: Next) -> Response {
     let (caller, key) = match admit(&app, &request) {
         Ok(admitted) => admitted,
-        Err(error) => return error.into_response(),
+        Err(error) => return turn_away(error, &request),
     };
     let Some(place) = app.rates.place(&caller.owner) else {
         let message = format!("{MAX_UNDER_WAY} of your requests are under way. Let some end");
-        return ApiError::too_many(message).code("rate_limited").retry_after(1).into_response();
+        return turn_away(
+            ApiError::too_many(message).code("rate_limited").retry_after(1),
+            &request,
+        );
     };
     request.extensions_mut().insert(caller.clone());
     request.extensions_mut().insert(key.clone());
@@ -68,6 +71,12 @@ pub async fn require_key(State(app): State<App>, mut request: Request, next: Nex
         drop(place);
     };
     response.map(|body| Body::from_stream(body.into_data_stream().take_until(end)))
+}
+
+/// The body is left unread, which ends an HTTP/1 connection. A client must know not to reuse it.
+fn turn_away(error: ApiError, request: &Request) -> Response {
+    let ends = request.version() < Version::HTTP_2 && !request.body().is_end_stream();
+    (ends.then_some([(header::CONNECTION, "close")]), error).into_response()
 }
 
 /// Resolves once the key no longer works.
