@@ -106,7 +106,14 @@ impl ChainCheck {
             (None, _, None) => Err(self.explain(Fault::NoEnding)),
             (None, Some(signed_events), Some(state)) => {
                 let SandboxRow { id, name, .. } = self.record;
-                Ok(SandboxReport { id, name, state, events: self.seq, signed_events })
+                Ok(SandboxReport {
+                    id,
+                    name,
+                    state,
+                    events: self.seq,
+                    signed_events,
+                    head: self.hash,
+                })
             }
         }
     }

@@ -27,6 +27,9 @@ pub struct SandboxReport {
     pub events: i64,
     /// How many of them the run itself signed. Only a run that has not sealed has others.
     pub signed_events: i64,
+    /// The hash of its last link.
+    #[serde(skip)]
+    pub head: [u8; 32],
 }
 
 #[derive(Clone, Debug, Serialize)]
