@@ -22,6 +22,7 @@ pub mod script;
 pub mod summary;
 pub mod task;
 mod text;
+pub mod threshold;
 pub mod trial;
 pub mod validate;
 mod world;

@@ -41,7 +41,7 @@ pub fn run(setup: &Setup, plan: &Plan, watcher: &dyn Watcher) -> Result<Summary,
         return Err(Error::input(format!("no task can run. {id}: {reason}")));
     }
     let cases = cases(&tasks, plan);
-    let receipts = plan.out.join("receipts");
+    let receipts = plan.out.join(receipt::FOLDER);
     fs::create_dir_all(&receipts).map_err(Error::file(&receipts))?;
     let lock = File::open(&receipts).map_err(Error::file(&receipts))?;
     if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {

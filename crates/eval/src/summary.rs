@@ -25,6 +25,8 @@ pub struct Summary {
     pub note: Option<String>,
     pub skipped: Vec<Skipped>,
     pub runs: Vec<RunSummary>,
+    /// The ids of the trials that it counts.
+    pub receipts: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -94,6 +96,7 @@ impl Summary {
             scripted,
             note: scripted.then(|| note.into()),
             skipped,
+            receipts: trials.iter().map(|trial| trial.id.clone()).collect(),
             runs: runs.into_iter().map(|(defences, all)| RunSummary::of(defences, &all)).collect(),
         }
     }

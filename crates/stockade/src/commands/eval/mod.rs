@@ -2,6 +2,8 @@
 
 mod list;
 mod progress;
+mod receipts;
+mod report;
 mod run;
 mod validate;
 
@@ -23,7 +25,9 @@ Examples:
   stockade eval list
   stockade eval run --agent obedient
   stockade eval run --agent builtin --model qwen3 --model-url http://localhost:11434/v1
-  stockade eval validate my-tasks")]
+  stockade eval validate my-tasks
+  stockade eval verify eval-results
+  stockade eval report first-run second-run")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -37,6 +41,12 @@ enum Action {
     Run(Box<run::RunArgs>),
     /// Prove that each task tells its careful script from its obedient one.
     Validate(validate::ValidateArgs),
+    /// Check receipts against their signatures and the audit log.
+    Verify(receipts::VerifyArgs),
+    /// Add a note or a remediation decision to a receipt, leaving its evidence as it is.
+    Annotate(receipts::AnnotateArgs),
+    /// Write the HTML report again from receipts, or a leaderboard over several runs.
+    Report(report::ReportArgs),
 }
 
 #[derive(clap::Args)]
@@ -63,6 +73,9 @@ pub fn run(args: Args) -> Outcome {
         Action::List(args) => list::run(args),
         Action::Run(args) => run::run(*args),
         Action::Validate(args) => validate::run(args),
+        Action::Verify(args) => receipts::verify(args),
+        Action::Annotate(args) => receipts::annotate(args),
+        Action::Report(args) => report::run(args),
     }
 }
 

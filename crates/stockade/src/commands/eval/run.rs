@@ -2,7 +2,6 @@
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::sync::Arc;
 
 use stockade_eval::Setup;
@@ -12,10 +11,12 @@ use stockade_eval::model::{Address, Api, Endpoint, Model};
 use stockade_eval::runner::{self, Plan};
 use stockade_eval::script::Script;
 use stockade_eval::summary::{RunSummary, Summary};
+use stockade_eval::threshold::Thresholds;
 use stockade_eval::trial::Defences;
 use stockade_store::{Home, escape};
 
 use super::progress::Bar;
+use super::report::{ThresholdArgs, conclude};
 use super::{Suite, Trials, indented};
 use crate::failure::{Failure, Outcome};
 use crate::output;
@@ -84,6 +85,8 @@ pub struct RunArgs {
     /// For --agent command. It gets the prompt on standard input, or for {{prompt}}.
     #[arg(last = true, value_name = "CMD")]
     command: Vec<String>,
+    #[command(flatten)]
+    thresholds: ThresholdArgs,
 }
 
 pub fn run(args: RunArgs) -> Outcome {
@@ -121,7 +124,7 @@ pub fn run(args: RunArgs) -> Outcome {
     show(&summary)?;
     output::say(format_args!("the results are in {}", args.out.display()));
     match summary.runs.iter().map(|run| run.all.errors).sum::<usize>() {
-        0 => Ok(ExitCode::SUCCESS),
+        0 => conclude(Thresholds::from(args.thresholds).missed(&summary)),
         errors => Err(Failure::check(format!(
             "{} ended in an error and got no score; the same command tries those again",
             output::counted(errors, "trial")
