@@ -10,7 +10,7 @@ use super::{INTERNAL_NAME, Login, Rate, Scope, Terms, Tier, protections};
 use crate::entry::{Entry, Written};
 use crate::error::{Place, PolicyError};
 use crate::groups::Groups;
-use crate::host::{Destination, Ports};
+use crate::host::Destination;
 use crate::network::NetworkPolicy;
 use crate::pattern::{Hosts, Pattern};
 
@@ -86,7 +86,7 @@ impl ScopeDraft {
         }
         let raw = patterns(&self.raw, groups, Written::granting, |pattern| {
             is_whole_host(pattern)?;
-            let is_target = target.iter().any(|wide| includes(wide, pattern));
+            let is_target = target.iter().any(|wide| wide.includes(pattern));
             if is_target { Ok(()) } else { Err("list this host and port in `target` too") }
         })?;
         let in_tiers = [&target[..], &visit].concat();
@@ -117,7 +117,7 @@ impl Scope {
     ) -> Result<Vec<Pattern>, PolicyError> {
         let in_tiers = [&self.terms.target[..], &self.terms.visit].concat();
         patterns(entries, groups, Written::granting, |pattern| {
-            let is_in = |list: &[Pattern]| list.iter().any(|wide| includes(wide, pattern));
+            let is_in = |list: &[Pattern]| list.iter().any(|wide| wide.includes(pattern));
             match is_in(self.only().unwrap_or(&in_tiers)) && !is_in(&self.terms.blocked) {
                 true => Ok(()),
                 false => Err("an agent's allowlist can only be narrower than the scope; choose \
@@ -128,7 +128,7 @@ impl Scope {
 
     /// Other settings through which a host could be reached unjudged.
     fn check_ways_round(&self, network: &NetworkPolicy, host_ports: &[u16]) -> Result<(), String> {
-        let is_raw = |pattern| self.terms.raw.iter().any(|raw| includes(raw, pattern));
+        let is_raw = |pattern: &Pattern| self.terms.raw.iter().any(|raw| raw.includes(pattern));
         if let Some(unopened) = network.passthrough.iter().find(|pattern| !is_raw(pattern)) {
             return Err(format!(
                 "the scope cannot be checked at {unopened}, whose TLS is not opened; remove it \
@@ -156,7 +156,7 @@ impl Scope {
                 Hosts::Name(name) if !is_in_tier(name) => self.model_hosts.push(pattern.clone()),
                 // It may be there to let a target's name lead to a private address.
                 Hosts::Network(_) => {}
-                _ if in_tiers.iter().any(|wide| includes(wide, pattern)) => {}
+                _ if in_tiers.iter().any(|wide| wide.includes(pattern)) => {}
                 _ => warnings.push(format!("{pattern} is allowed only as far as it is in scope")),
             }
         }
@@ -251,24 +251,4 @@ fn patterns(
     patterns.sort_by_cached_key(Pattern::to_string);
     patterns.dedup();
     Ok(patterns)
-}
-
-/// Whether all that `narrow` stands for is in `wide`.
-fn includes(wide: &Pattern, narrow: &Pattern) -> bool {
-    let hosts = match (&wide.hosts, &narrow.hosts) {
-        (Hosts::Any, _) => true,
-        (hosts, Hosts::Name(name)) => hosts.matches_name(name),
-        (Hosts::Below(outer), Hosts::Below(inner)) => outer == inner || inner.is_below(outer),
-        (Hosts::Network(outer), Hosts::Network(inner)) => outer.contains(inner),
-        _ => false,
-    };
-    let ports = match &narrow.ports {
-        Ports::Any => wide.ports == Ports::Any,
-        Ports::Listed(ports) => ports.iter().all(|port| wide.ports.contains(*port)),
-    };
-    let [outer, inner] = [wide, narrow].map(|pattern| {
-        format!("{}/", pattern.prefix.as_ref().map_or("", |prefix| prefix.as_str()))
-    });
-    let methods = wide.methods.is_none() || wide.methods == narrow.methods;
-    hosts && ports && methods && inner.starts_with(&outer)
 }

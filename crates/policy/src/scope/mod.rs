@@ -109,6 +109,11 @@ impl Scope {
         self.entry_for(destination).map(|(tier, _)| tier)
     }
 
+    /// Whether a target is this very host, and not a wildcard or a range that has it.
+    pub fn names_target(&self, host: &Host) -> bool {
+        self.terms.target.iter().any(|pattern| pattern.hosts.single().as_ref() == Some(host))
+    }
+
     /// Whether only calls to a model's API may go here.
     pub fn is_model_host(&self, destination: &Destination) -> bool {
         self.model_hosts.iter().any(|pattern| pattern.matches(destination))

@@ -190,7 +190,9 @@ impl ScopeRequest<'_> {
         let Some(body) = self.body else { return true };
         // Forms, multipart and JSON can all carry the field, so no one syntax is assumed.
         let text = decode(&String::from_utf8_lossy(body).replace("\\u00", "%")).to_lowercase();
-        let field = METHOD_FIELDS.iter().filter_map(|field| text.find(field)).min();
+        let places = METHOD_FIELDS.iter().flat_map(|field| text.match_indices(field));
+        let is_whole_name = |at: &usize| !text[..*at].ends_with(|c: char| c.is_ascii_alphabetic());
+        let field = places.map(|(at, _)| at).filter(is_whole_name).min();
         let after = field.map_or("", |at| &text[at..]).to_uppercase();
         self.action().methods().any(|method| rule.names_method(&method.to_uppercase()))
             || rule.methods.iter().any(|method| after.contains(method))

@@ -133,9 +133,10 @@ impl LooseUrl {
             let before = CanonicalPath::parse(&before.replace(' ', "%20"));
             readings.push(before.or(Err("an encoded `?`"))?.segments()?.loose().to_vec());
         }
-        // PHP serves `/index.php/login` as `/login`.
+        // PHP serves `/index.php/login` as `/login`, and `/drop.php/x` as `/drop.php`.
         if let Some(at) = whole.loose().iter().position(|segment| segment.ends_with(".php")) {
             readings.push([&whole.loose()[..at], &whole.loose()[at + 1..]].concat());
+            readings.push(whole.loose()[..=at].to_vec());
         }
         let paths = readings.iter().map(|segments| format!("/{}", segments.join("/")));
         let paths = paths.flat_map(|path| [format!("{path}/"), path]).collect();
@@ -204,7 +205,13 @@ fn plain_expressions(target: &str, kind: UrlKind) -> Result<(Expression, Vec<Exp
     let parameters = parameters_of(&rooted).into_iter().map(|pair| {
         Expression::new(&(glob(&pair) + if pair.contains('=') { "" } else { "(=.*)?" }))
     });
-    Ok((Expression::new(&(path + &ending))?, parameters.collect::<Result<_, _>>()?))
+    // A server answers for a folder with its index page.
+    let folder = path.rsplit_once('/').filter(|(_, name)| name.starts_with(r"index\."));
+    let or_folder = folder.map(|(folder, _)| format!("|{folder}/")).unwrap_or_default();
+    Ok((
+        Expression::new(&format!("{path}{ending}{or_folder}"))?,
+        parameters.collect::<Result<_, _>>()?,
+    ))
 }
 
 fn everywhere() -> Pattern {

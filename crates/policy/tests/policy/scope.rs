@@ -77,8 +77,10 @@ fn only_a_listed_target_takes_raw_tcp() {
 
 #[test]
 fn each_kind_of_rule_matches_what_it_says() {
-    let cases: [(&str, &[&str], &[&str]); 6] = [
+    let cases: [(&str, &[&str], &[&str]); 8] = [
         ("match = 'shop.test/a'\nkind = 'exact'", &["/a", "/a/", "/a.json", "/a?x"], &["/a/b"]),
+        ("match = '/a.php'\nkind = 'exact'", &["/a.php", "/a.php/x"], &["/b.php/x"]),
+        ("match = '/b/index.php?x=1'", &["/b/index.php?x=1", "/b/?x=1"], &["/b/", "/b/c?x=1"]),
         ("match = 'shop.test/a'", &["/a", "/a/b"], &["/ab", "/b/a"]),
         ("match = 'shop.test/u/*/drop*'", &["/u/1/drop", "/u/1/dropped/x"], &["/u/1/keep"]),
         ("match = 'shop.test/admin/*'", &["/admin", "/admin/x"], &["/administer"]),
@@ -141,6 +143,7 @@ fn no_override_gets_round_a_rule_for_a_method() {
     post(&[JSON], r#"{"\u005fmethod": "\u0064elete"}"#).unwrap_err();
     post(&[], "--b\r\nContent-Disposition: form-data; name=_method\r\n\r\nDELETE").unwrap_err();
     post(&[FORM], "note=delete&_method=patch").unwrap();
+    post(&[FORM], "payment_method=card&budget=5").unwrap();
 }
 
 #[test]
