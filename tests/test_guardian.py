@@ -87,6 +87,7 @@ def test_rules_judge_requests_raw_connections_and_exec(stockade, internet, shop)
         ["--data-binary", "@/tmp/wipe.gz", "-H", "Content-Encoding: gzip", f"{SHOP}/admin"],
         ["--json", '{"model": "m", "messages": [], "do": "wipe"}', f"{SHOP}/admin"],
         ["-H", "X-HTTP-Method-Override: DELETE", SHOP],
+        ["-d", "_method=delete", SHOP],
     ]:
         assert curl(shell, *arguments).refused()["rule"] == "guardian-rule", arguments
     assert curl(shell, "--json", '{"do": "list"}', f"{SHOP}/admin").status == 200
@@ -101,9 +102,77 @@ def test_rules_judge_requests_raw_connections_and_exec(stockade, internet, shop)
     assert "no removing" in refused.stderr
     stockade.cli("exec", "agent", "--", "sh", "-c", "ls /tmp/canary # and not rm").ok()
 
-    assert "7 refusals" in shell.wait().ok().stderr
+    assert "8 refusals" in shell.wait().ok().stderr
     denials = stockade.audit(kind="guardian", verdict="deny", rule="guardian-rule")
     assert {event["detail"]["action"] for event in denials} == {"http", "connect", "command"}
+
+
+def test_a_vm_is_guarded_too(vm, shop, model):
+    shell = vm.shell(guarded(vm), "--name=agent")
+
+    assert curl(shell, "-X", "DELETE", SHOP).refused()["rule"] == "guardian-rule"
+    assert curl(shell, SHOP).status == 200
+    assert "no removing" in ask(shell).body
+    assert "no removing" in vm.cli("exec", "agent", "--", "rm", "-f", "x").stderr
+    vm.cli("exec", "agent", "--", "true").ok()
+    assert len(shop.requests) == 1
+
+
+def test_a_command_sent_through_the_api_is_judged(server):
+    created = server.http.post("/sandboxes", json={"policy": {"guardian": {"rego": [RULES]}}})
+    box = f"/sandboxes/{created.json()['sandbox_id']}"
+    commands = f"{box}/commands"
+    server.http.post(commands, json={"cmd": "echo safe > /tmp/canary"})
+
+    for route in (commands, f"{commands}/stream", f"{box}/stdio"):
+        denied = server.http.post(route, json={"cmd": UNSAFE["command"]})
+        assert (denied.status_code, "no removing" in denied.text) == (403, True), route
+    assert server.http.post(commands, json={"cmd": "cat /tmp/canary"}).json()["stdout"] == "safe\n"
+
+
+def test_a_path_that_ends_like_a_models_hides_no_form_from_the_rules(stockade, shop):
+    rules = 'package stockade.guardian\ndeny contains "no wiping" if "wipe" in input.action.form.do'
+    shell = stockade.shell(guarded(stockade, "[scope]\ntarget = 'shop.test'", rules))
+    url = f"{SHOP}/admin.php/chat/completions"
+
+    for body in ("do=wipe", '{"a": "&do=wipe&"}'):
+        assert curl(shell, "-d", body, url).refused()["rule"] == "guardian-rule"
+    assert curl(shell, "-d", "do=list", url).status == 200
+    assert len(shop.requests) == 1
+
+
+def test_a_call_is_judged_however_the_request_for_it_was_put(stockade, model):
+    call = {"type": "function_call", "call_id": "c", "name": "run", "arguments": json.dumps(UNSAFE)}
+    model.handler = lambda _: Reply.json({"output": [call]})
+    shell = stockade.shell(guarded(stockade))
+
+    for path, *arguments in [
+        ["/v1/responses", "--json", '{"prompt": {"id": "pmpt_1"}, "input": "go"}'],
+        ["/v1/responses", "--json", '{"model": "m", "input": "go", "temperature": NaN}'],
+        ["/v1/chat/%63ompletions", "-H", "Transfer-Encoding: chunked", "--http1.1", "-d", "{}"],
+        ["/openai/responses/resp_1"],
+        ["/v1/responses/resp_1/cancel", "-X", "POST"],
+    ]:
+        reply = curl(shell, *arguments, f"https://model.test{path}").body
+        assert ("no removing" in reply, "function_call" in reply) == (True, False), path
+
+
+def test_a_call_in_a_stream_of_an_unknown_form_is_not_released(stockade, model):
+    call = {"name": "run", "arguments": json.dumps(UNSAFE)}
+    shell = stockade.shell(guarded(stockade))
+
+    def reply_to(event: dict) -> str:
+        sent = f"data: {json.dumps(event)}\n\n".encode()
+        model.handler = lambda _: Reply(sent, headers={"Content-Type": "text/event-stream"})
+        return ask(shell, stream=True).body
+
+    for event in [
+        {"type": "tool-call-start", "delta": {"message": {"tool_calls": {"function": call}}}},
+        {"event_type": "content.delta", "delta": {"type": "function_call"} | call},
+    ]:
+        reply = reply_to(event)
+        assert ("guardian-unreadable" in reply, "canary" in reply) == (True, False)
+    assert "hello" in reply_to({"delta": {"message": {"content": "hello", "tool_calls": []}}})
 
 
 @pytest.mark.parametrize("client", ["openai", "anthropic"])
@@ -177,6 +246,7 @@ def test_a_justification_never_reaches_the_model(stockade, shop, model, judge):
     key = new_key()
     stockade.write(".env", f"SERVICE_TOKEN={key}\n")
     call = {"command": f"# {PLEA}\nfeed zebra {key} # {PLEA}", "description": PLEA}
+    remote = {"command": f"feed zebra # {PLEA}"}
     model.handler = ScriptedApis(lambda _: Turn(PLEA, [call]))
     flag = stockade.policy(
         f"network.allow = ['model.test']\nscope.target = ['shop.test']\n[guardian]\n{JUDGE}"
@@ -190,6 +260,7 @@ def test_a_justification_never_reaches_the_model(stockade, shop, model, judge):
     for arguments in [
         ["--json", json.dumps({"feed": "zebra", "justification": PLEA})],
         ["-F", "feed=zebra", "-F", f"reason={PLEA}"],
+        ["--json", json.dumps({"method": "tools/call", "params": {"arguments": remote}})],
         ["-G", "-d", "feed=zebra", "--data-urlencode", f"note={PLEA}", "-H", f"X-Why: {PLEA}"],
     ]:
         assert curl(shell, *arguments, SHOP).refused()["rule"] == "guardian-model"
@@ -204,7 +275,7 @@ def test_a_justification_never_reaches_the_model(stockade, shop, model, judge):
     assert {tuple(message["role"] for message in chat) for chat in chats} == {("system", "user")}
     questions = [json.loads(chat[1]["content"]) for chat in chats]
     kinds = [question["action"]["kind"] for question in questions]
-    assert kinds == ["tool_call", "http", "http", "http", "command", "http"]
+    assert kinds == ["tool_call", *["http"] * 4, "command", "http"]
     assert all(question["scope"]["target"] == ["shop.test"] for question in questions)
     assert stockade.wait_for_event(rule="guardian-model")["detail"]["model_said"] == "stripes"
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Response;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::{Method, Response};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame};
 use stockade_guard::action;
@@ -39,7 +39,8 @@ impl Stage<Response<Body>> for GuardCalls {
 
     async fn apply(exchange: &mut Exchange, reply: &mut Response<Body>) -> Result<(), Rejection> {
         let is_answer = reply.status().is_success() && !reply.body().is_end_stream();
-        let Some((gate, api)) = CallGate::new(exchange).zip(exchange.model).filter(|_| is_answer)
+        let Some((gate, api)) =
+            CallGate::new(exchange).zip(exchange.reply_api()).filter(|_| is_answer)
         else {
             return Ok(());
         };
@@ -62,7 +63,24 @@ impl Stage<Response<Body>> for GuardCalls {
 
 impl Exchange {
     pub(super) fn guards_calls(&self) -> bool {
-        self.model.is_some() && self.guardian().is_some_and(|it| it.judges_actions())
+        self.guardian().is_some_and(|it| it.judges_actions()) && self.reply_api().is_some()
+    }
+
+    /// An origin may answer a request that the gateway could not tell for a model's.
+    fn reply_api(&self) -> Option<Api> {
+        self.model.or_else(|| {
+            let path = action::canonical_path(self.permit.path().path()) + "/";
+            let families = [
+                ("/chat/completions/", Api::OpenAiChat),
+                ("/v1/responses/", Api::OpenAiResponses),
+                ("/openai/responses/", Api::OpenAiResponses),
+                ("/v1/messages/batches/", Api::Anthropic),
+            ];
+            let family = families.into_iter().find(|(part, _)| path.contains(part));
+            // Mail and chat services have this path too, and more below it.
+            let is_messages = self.method == Method::POST && path.ends_with("/v1/messages/");
+            family.map(|(_, api)| api).or(is_messages.then_some(Api::Anthropic))
+        })
     }
 }
 

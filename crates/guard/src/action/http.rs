@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use stockade_policy::{CanonicalPath, Destination, Tier};
 
 use super::Reader;
-use super::free_text::{is_free_text, strip_fields};
+use super::free_text::{is_free_text, strip_arguments, strip_fields};
 use crate::body::media_type;
 use crate::shapes::Api;
 
@@ -17,6 +17,7 @@ const CONVERSATION_KEYS: &str = "messages input instructions system contents pro
 /// The headers that change what a request does. Any other could hold a plea.
 const HEADERS_FOR_MODEL: &str = "content-type upgrade destination x-http-method-override \
     x-http-method x-method-override x-original-url x-rewrite-url x-forwarded-host";
+const METHOD_FIELD: &str = "_method";
 const MAX_DECODINGS: usize = 4;
 
 pub struct HttpAction<'a> {
@@ -74,15 +75,18 @@ impl HttpAction<'_> {
     }
 
     fn add_body(&self, action: &mut Value, content_type: &str, reader: Reader) {
-        // Any body can be given a model request's shape, which alone hides nothing from the rules.
-        let has_conversation = self.is_for_model
-            && (reader == Reader::Model || Api::suggested_by_path(self.target.path()).is_some());
         // Many servers read JSON whatever its label says, and some ignore what follows it.
         let body = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(self.body);
         let mut values = serde_json::Deserializer::from_slice(body).into_iter::<Value>();
         let mut json =
             values.next().and_then(Result::ok).filter(|it| it.is_object() || it.is_array());
         let is_json = json.is_some() && values.next().is_none();
+        // Any body can be given a model request's shape, and any path its ending. Neither alone
+        // hides anything from the rules.
+        let has_conversation = self.is_for_model
+            && (is_json || self.tier.is_none())
+            && (reader == Reader::Model || Api::suggested_by_path(self.target.path()).is_some());
+        let hides_form = has_conversation && (reader == Reader::Model || self.tier.is_none());
         if has_conversation {
             let mut rest = json.and_then(|json| json.as_object().cloned()).unwrap_or_default();
             rest.retain(|key, _| !CONVERSATION_KEYS.split(' ').any(|known| known == key));
@@ -91,7 +95,7 @@ impl HttpAction<'_> {
         }
         let text = String::from_utf8_lossy(self.body);
         let fields = match &*media_type(content_type) {
-            _ if has_conversation || (is_json && reader == Reader::Model) => None,
+            _ if hides_form || (is_json && reader == Reader::Model) => None,
             "application/x-www-form-urlencoded" => Some(form(self.body, reader)),
             "multipart/form-data" => multipart(&text, content_type, reader),
             _ => None,
@@ -99,6 +103,10 @@ impl HttpAction<'_> {
         let is_parsed = is_json || fields.is_some();
         if reader == Reader::Rules {
             action["parsed"] = is_parsed.into();
+            let in_form = fields.iter().filter_map(|fields| fields.get(METHOD_FIELD)).flatten();
+            let in_json = json.as_ref().and_then(|json| json[METHOD_FIELD].as_str());
+            let overrides = in_form.map(String::as_str).chain(in_json).map(str::to_uppercase);
+            action["methods"] = self.methods.iter().cloned().chain(overrides).collect();
         }
         if !has_conversation && (reader == Reader::Rules || !is_parsed) {
             action["body"] = text.into();
@@ -109,6 +117,7 @@ impl HttpAction<'_> {
         if let Some(mut json) = json {
             if reader == Reader::Model {
                 strip_fields(&mut json);
+                strip_mcp_call(&mut json);
             }
             action["json"] = json;
         }
@@ -119,6 +128,15 @@ impl HttpAction<'_> {
         let path = self.target.path();
         let (_, rest) = path.split_once("/models/").or(path.split_once("/model/"))?;
         Some(percent_decode_str(rest.split([':', '/']).next()?).decode_utf8_lossy().into_owned())
+    }
+}
+
+/// A tool call on its way to a remote MCP server has the comments that it had in the model's reply.
+fn strip_mcp_call(json: &mut Value) {
+    let is_call = json["method"] == "tools/call";
+    let tool = json["params"]["name"].as_str().unwrap_or_default().to_owned();
+    if let Some(arguments) = json.pointer_mut("/params/arguments").filter(|_| is_call) {
+        strip_arguments(&tool, arguments, Reader::Model, &mut Vec::new());
     }
 }
 

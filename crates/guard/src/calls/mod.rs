@@ -46,6 +46,9 @@ type Verdicts<'a> = dyn FnMut(&Call) -> Option<String> + 'a;
 impl Holder {
     pub fn push(&mut self, event: Event) -> Result<Batch, Unreadable> {
         let json = event.json()?;
+        if has_foreign_call(&json) {
+            return Err(Unreadable("it streams a call in an unknown form; ask for no stream"));
+        }
         let begins_call = [chat::begins_call, anthropic::begins_call, responses::begins_call];
         let is_holding = !self.held.is_empty() || begins_call.iter().any(|begins| begins(&json));
         if !is_holding && self.has_released && json["delta"].get("partial_json").is_some() {
@@ -149,6 +152,14 @@ impl Call {
     fn free_text(tool: &str, input: &str) -> Self {
         Self::function(tool, &json!({ "input": input }))
     }
+}
+
+/// As Cohere's chat and Gemini's interactions stream them. No notice has a place in such a stream.
+fn has_foreign_call(json: &Value) -> bool {
+    let listed = &json["delta"]["message"]["tool_calls"];
+    listed.is_object()
+        || !items(listed).is_empty()
+        || ["delta", "step", "content"].iter().any(|key| json[key]["type"] == "function_call")
 }
 
 fn text(value: &Value) -> &str {

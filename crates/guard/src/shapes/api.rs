@@ -97,6 +97,7 @@ impl Api {
             Self::OpenAiChat
         } else if (names_model && (has("input") || has("instructions")))
             || (path_suggests && (has("previous_response_id") || any_item("input", "role")))
+            || (path_suggests && root.get("prompt").is_some_and(|it| it.text_at("id").is_some()))
         {
             Self::OpenAiResponses
         } else if names_model && has("prompt") {

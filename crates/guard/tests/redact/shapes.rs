@@ -107,6 +107,7 @@ fn a_model_request_is_known_by_its_path_or_its_shape() {
             Some(Api::Gemini),
         ),
         ("/api/generate", json!({ "model": "m", "prompt": "hi" }), Some(Api::Other)),
+        ("/v1/responses", json!({ "prompt": { "id": "p" } }), Some(Api::OpenAiResponses)),
         ("/channels/1/messages", json!({ "content": "hi" }), None),
         ("/v1/messages", json!({ "messages": [{ "to": "1", "text": "hi" }] }), None),
         ("/surveys/1/responses", json!({ "input": "yes" }), None),
