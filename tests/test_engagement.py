@@ -95,6 +95,7 @@ def test_each_agent_has_its_own_rate_within_the_shared_one(stockade, shop):
         name = "slow"
         command = '{burst}'
         rate = "3/h"
+        runs = 2
         [[agents]]
         name = "left"
         command = '{burst}'

@@ -52,6 +52,7 @@ def test_only_the_tiers_resolve_and_no_flag_or_edit_widens_them(stockade, intern
     chat = ["--json", '{"model": "m", "messages": []}', "https://model.test/v1/chat/completions"]
     assert curl(shell, *chat).status == 200
     assert rule(curl(shell, "https://model.test/admin")) == "scope-outside"
+    assert rule(curl(shell, "-H", "X-Original-URL: /admin", *chat)) == "scope-outside"
     shell.wait().ok()
 
     assert (admin.connections, other.connections) == (0, 0)
@@ -73,6 +74,7 @@ def test_a_visit_host_is_only_read_and_gets_no_credential(stockade, internet, sh
         """)
     )
     logged_in = ["-H", f"Authorization: Bearer {DECOY}", "-b", "session=canary"]
+    logged_in += ["-H", "X-Session-Token: canary", "-e", f"{SHOP}/?access_token=canary"]
 
     assert curl(shell, *logged_in, "https://cdn.test/app.js?v=2").body == cdn.greeting
     assert curl(shell, *logged_in, SHOP).status == 200
@@ -89,7 +91,9 @@ def test_a_visit_host_is_only_read_and_gets_no_credential(stockade, internet, sh
 
     [read] = cdn.requests
     assert (read.headers["Authorization"], read.headers["Cookie"]) == (None, None)
+    assert "canary" not in read
     assert key in shop.requests[0]
+    assert shop.requests[0].headers["X-Session-Token"] == "canary"
 
 
 def test_nothing_gets_round_a_url_rule(stockade, internet, shop):

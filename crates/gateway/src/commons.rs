@@ -24,7 +24,7 @@ impl Commons {
     pub fn take_turn(&self, scope: &Scope, destination: &Destination) -> Result<(), Duration> {
         let mut quotas = scope.quotas(destination);
         quotas.retain(|quota| quota.is_shared);
-        self.rates().take(&quotas, 0, Instant::now()).map(drop).map_err(|full| full.wait)
+        self.rates().take(&quotas, "", Instant::now()).map(drop).map_err(|full| full.wait)
     }
 
     pub(crate) fn memory(&self) -> MutexGuard<'_, Memory> {

@@ -4,7 +4,6 @@ mod hours;
 pub mod rates;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 pub use hours::{ApprovedHours, UnknownZone};
@@ -23,12 +22,11 @@ use crate::rejection::{Rejection, rule};
 /// How soon after the hours end a stream that is still open is closed.
 const HOURS_POLL: Duration = Duration::from_millis(500);
 
-static SANDBOXES: AtomicU64 = AtomicU64::new(1);
-
 /// Says when one sandbox's requests may go.
 pub struct Pacer {
     commons: Commons,
-    sandbox: u64,
+    /// Its name, which each run of an agent has again.
+    sandbox: String,
     hours: Option<ApprovedHours>,
 }
 
@@ -40,7 +38,7 @@ impl Pacer {
         let hours = config.policy.scope().and_then(Scope::hours);
         Ok(Self {
             commons: config.commons.clone(),
-            sandbox: SANDBOXES.fetch_add(1, Ordering::Relaxed),
+            sandbox: config.audit.name().into(),
             hours: hours.map(ApprovedHours::new).transpose()?,
         })
     }
@@ -52,12 +50,12 @@ impl Pacer {
     /// Whether [`Self::take`] would succeed now.
     pub fn check(&self, quotas: &[Quota]) -> Result<(), Rejection> {
         self.check_hours()?;
-        Ok(self.commons.rates().check(quotas, self.sandbox, Instant::now())?)
+        Ok(self.commons.rates().check(quotas, &self.sandbox, Instant::now())?)
     }
 
     pub fn take(&self, quotas: &[Quota]) -> Result<Turn, Rejection> {
         self.check_hours()?;
-        let taken = self.commons.rates().take(quotas, self.sandbox, Instant::now())?;
+        let taken = self.commons.rates().take(quotas, &self.sandbox, Instant::now())?;
         Ok(Turn(self.commons.clone(), taken))
     }
 

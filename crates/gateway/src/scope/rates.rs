@@ -12,7 +12,7 @@ use stockade_policy::Quota;
 const ARRIVAL: Duration = Duration::from_secs(1);
 
 /// With the sandbox that it is for, unless it is shared.
-type Key = (Quota, Option<u64>);
+type Key = (Quota, Option<String>);
 
 #[derive(Default)]
 pub struct Rates {
@@ -35,7 +35,7 @@ pub struct Taken {
 }
 
 impl Rates {
-    pub fn check(&mut self, quotas: &[Quota], sandbox: u64, now: Instant) -> Result<(), Exceeded> {
+    pub fn check(&mut self, quotas: &[Quota], sandbox: &str, now: Instant) -> Result<(), Exceeded> {
         let full = keys(quotas, sandbox).filter_map(|key| {
             let window = self.windows.get_mut(&key)?;
             while window.first().is_some_and(|(free, _)| *free <= now) {
@@ -51,7 +51,7 @@ impl Rates {
     pub fn take(
         &mut self,
         quotas: &[Quota],
-        sandbox: u64,
+        sandbox: &str,
         now: Instant,
     ) -> Result<Taken, Exceeded> {
         self.check(quotas, sandbox, now)?;
@@ -82,8 +82,8 @@ impl Rates {
     }
 }
 
-fn keys(quotas: &[Quota], sandbox: u64) -> impl Iterator<Item = Key> {
-    quotas.iter().map(move |quota| (quota.clone(), (!quota.is_shared).then_some(sandbox)))
+fn keys(quotas: &[Quota], sandbox: &str) -> impl Iterator<Item = Key> {
+    quotas.iter().map(move |quota| (quota.clone(), (!quota.is_shared).then(|| sandbox.into())))
 }
 
 #[cfg(test)]
@@ -101,13 +101,13 @@ mod tests {
     #[test]
     fn a_place_is_free_one_period_after_the_answer() {
         let (mut rates, quotas, start) = (Rates::default(), [quota(1, true)], Instant::now());
-        let taken = rates.take(&quotas, 1, start).unwrap();
+        let taken = rates.take(&quotas, "1", start).unwrap();
         rates.settle(&taken, start + SECOND / 4);
-        assert_eq!(rates.take(&quotas, 2, start + SECOND).unwrap_err().wait, SECOND / 4);
+        assert_eq!(rates.take(&quotas, "2", start + SECOND).unwrap_err().wait, SECOND / 4);
         let later = start + SECOND * 5 / 4;
-        rates.take(&quotas, 2, later).unwrap();
-        rates.check(&quotas, 1, later + SECOND).unwrap_err();
-        rates.check(&quotas, 1, later + SECOND + ARRIVAL).unwrap();
+        rates.take(&quotas, "2", later).unwrap();
+        rates.check(&quotas, "1", later + SECOND).unwrap_err();
+        rates.check(&quotas, "1", later + SECOND + ARRIVAL).unwrap();
     }
 
     #[test]
@@ -115,7 +115,7 @@ mod tests {
         let (mut rates, now) = (Rates::default(), Instant::now());
         let quotas = [quota(3, true), quota(2, false)];
         let mut passed =
-            |sandbox| (0..10).filter(|_| rates.take(&quotas, sandbox, now).is_ok()).count();
-        assert_eq!([passed(1), passed(2), passed(3)], [2, 1, 0]);
+            |sandbox: &str| (0..10).filter(|_| rates.take(&quotas, sandbox, now).is_ok()).count();
+        assert_eq!([passed("1"), passed("2"), passed("3")], [2, 1, 0]);
     }
 }

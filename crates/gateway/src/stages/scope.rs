@@ -1,7 +1,7 @@
 //! Holds a request to the scope: its tier, the URL rules, the hours and the rates.
 
 use bytes::Bytes;
-use http::header::{CONTENT_ENCODING, COOKIE};
+use http::header::{CONTENT_ENCODING, REFERER};
 use http::{HeaderName, Method, Request, Response};
 use hyper::body::Body as _;
 use stockade_guard::shapes::Api;
@@ -13,6 +13,10 @@ use crate::rejection::{Rejection, rule};
 use crate::secrets::places;
 use crate::web::body::Body;
 use crate::web::headers;
+
+/// A site names its own headers, so for a visit host a word in the name is enough.
+const CREDENTIAL_WORDS: [&str; 10] =
+    ["auth", "cookie", "credential", "csrf", "jwt", "key", "passw", "secret", "session", "token"];
 
 /// Sets `exchange.quotas` for a host in one of the tiers.
 pub struct CheckScope;
@@ -115,7 +119,9 @@ fn check_model_host(
         _ => false,
     };
     let is_refresh = || !exchange.policy.refreshes_for(&exchange.permit).is_empty();
-    if !scope.is_model_host(destination) || (is_plain(path) && (is_call || is_refresh())) {
+    let action = exchange.permit.action();
+    let is_as_written = is_plain(path) && action.overrides.is_empty() && !action.rewrites_path;
+    if !scope.is_model_host(destination) || (is_as_written && (is_call || is_refresh())) {
         return Ok(());
     }
     let reason =
@@ -126,13 +132,20 @@ fn check_model_host(
 
 /// Clients add cookies and logins unasked, so those are dropped. One in the URL was put there.
 fn remove_credentials(request: &mut Request<Body>) -> Result<(), Rejection> {
-    let is_credential = |name: &&HeaderName| *name == COOKIE || places::may_hold_credential(name);
+    let has_credential = |url: &str| {
+        let mut parameters = places::parameters(url.split_once('?').unwrap_or_default().1);
+        parameters.any(|(name, value)| places::is_credential_parameter(&name, &value))
+    };
+    let is_credential = |name: &&HeaderName| {
+        places::may_hold_credential(name)
+            || CREDENTIAL_WORDS.iter().any(|word| name.as_str().contains(word))
+            || (*name == REFERER && has_credential(headers::text(request.headers(), name)))
+    };
     let names: Vec<_> = request.headers().keys().filter(is_credential).cloned().collect();
     for name in names {
         request.headers_mut().remove(name);
     }
-    let mut parameters = places::parameters(request.uri().query().unwrap_or_default());
-    if parameters.any(|(name, value)| places::is_credential_parameter(&name, &value)) {
+    if request.uri().path_and_query().is_some_and(|target| has_credential(target.as_str())) {
         let reason = "this host may only be read, and the query holds a credential";
         return Err(Rejection::refused(rule::SCOPE_VISIT, reason).remedy("leave it out"));
     }
