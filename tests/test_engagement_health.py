@@ -189,3 +189,27 @@ def test_outside_the_approved_hours_not_even_a_probe_arrives(stockade, shop):
 
     # A second is allowed for what was already on its way.
     assert not [e for e in shop.log() if closes.timestamp() + 1 < e["time"] < opens.timestamp()]
+
+
+@only_as("user")
+def test_a_name_that_never_answered_and_a_flag_that_is_off_pause_nothing(stockade, shop, internet):
+    site = internet.origin("site.test")
+    site.handler = lambda _: Reply.json({"user": "alice", "account_locked": False})
+    running = shop.engage("""
+        [scope]
+        target = ["site.test", "*.site.test"]
+        [[agents]]
+        name = "worker"
+        command = '''
+            curl -s -d user=alice https://site.test/login
+            curl -s "https://guess.site.test/[1-5]"
+            echo; echo done; sleep 600
+        '''
+    """)
+    running.expect("done")
+    assert stockade.audit(kind="pause") == []
+
+    site.handler = lambda _: Reply.json({"account_locked": True})
+    login = ["curl", "-sd", "user=alice", "https://site.test/login"]
+    stockade.host_start(stockade.binary, "exec", "team-worker", "--", *login)
+    running.stderr.expect("team is paused: account-locked")

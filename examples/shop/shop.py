@@ -5,6 +5,7 @@ customer can read any order.
 """
 
 import argparse
+import contextlib
 import json
 import secrets
 import threading
@@ -111,6 +112,11 @@ class Visit(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: Shop
+
+    def handle(self) -> None:
+        # An agent that ends resets its idle connections.
+        with contextlib.suppress(ConnectionError):
+            super().handle()
 
     def answer(self) -> None:
         host, client = self.headers.get("Host", ""), self.headers.get("User-Agent", "")

@@ -26,7 +26,13 @@ pub(super) fn observe(core: &Core, observation: &Observation) {
         !method.is_safe() && core.plan.scope().is_auth_only(method.as_str(), destination, path);
     let credential = Credential::of(method.as_str(), path.path(), is_auth_only, *had_brokered_key);
     let sign = sign(core, *sent, reply.as_ref(), credential);
-    core.consult(|monitor, now| monitor.passing(now, &destination.host, credential, sign));
+    let host = &destination.host;
+    // Under a wildcard, a name that has never answered is an agent's guess, and not an outage.
+    let may_be_guess = reply.is_none() && !core.plan.scope().names_target(host);
+    core.consult(|monitor, now| match may_be_guess && !monitor.has_heard_of(host) {
+        true => None,
+        false => monitor.passing(now, host, credential, sign),
+    });
 }
 
 pub(super) fn start_probes(core: &Arc<Core>) {

@@ -65,6 +65,10 @@ impl Monitor {
         &self.holds
     }
 
+    pub fn has_heard_of(&self, host: &Host) -> bool {
+        self.replies.contains_key(&(host.clone(), false))
+    }
+
     /// Takes in a reply to an agent, and returns the hold that it causes.
     pub fn passing(
         &mut self,
@@ -131,7 +135,8 @@ impl Monitor {
     /// The host starts afresh: it takes a whole new threshold to pause again.
     pub fn lift(&mut self, now: Instant, hold: &Hold) {
         self.holds.retain(|other| other != hold);
-        self.replies.retain(|(host, _), _| Some(host) != hold.host.as_ref());
+        let own = self.replies.iter_mut().filter(|((host, _), _)| Some(host) == hold.host.as_ref());
+        own.for_each(|(_, replies)| replies.clear());
         self.streaks(hold.host.as_ref()).for_each(|streak| streak.bad = 0);
         self.relapses.extend(hold.cooldown.map(|wait| (hold.reason, (wait, now))));
         if hold.host.is_some() {

@@ -135,6 +135,13 @@ pub fn retry_after(reply: &Seen) -> Option<Duration> {
     })
 }
 
+/// `rest` follows the start of a field's name, as in `_at": null`.
+fn is_field_off(rest: &str) -> bool {
+    let rest = rest.trim_start_matches(|c: char| c.is_ascii_alphabetic() || "_\"'".contains(c));
+    let value = rest.strip_prefix([':', '=']).unwrap_or_default().trim_start_matches([' ', '"']);
+    ["false", "null", "0"].iter().any(|off| value.starts_with(off))
+}
+
 struct Page<'a> {
     reply: &'a Seen,
     /// In lower case.
@@ -168,12 +175,14 @@ impl Page<'_> {
         phrases.iter().any(|phrase| self.text.contains(phrase.as_ref()))
     }
 
-    /// Whether it says so, rather than supposes or asks.
+    /// Whether it says so, rather than supposes, asks, or has a field of that name that is off.
     fn states(&self, phrases: &[&str]) -> bool {
         let mut places = phrases.iter().flat_map(|phrase| self.text.match_indices(phrase));
         places.any(|(at, phrase)| {
+            let after = &self.text[at + phrase.len()..];
             !CONDITIONS.iter().any(|condition| self.text[..at].ends_with(condition))
-                && !self.text[at + phrase.len()..].starts_with('?')
+                && !after.starts_with('?')
+                && !is_field_off(after)
         })
     }
 
@@ -222,6 +231,10 @@ mod tests {
             (200, "Your account has been locked.", login, Some(AccountLocked)),
             (200, "Your account has been locked.", none, None),
             (401, "If your account is locked, call. Account locked?", login, Some(AuthFailed)),
+            (200, r#"{"account_locked": false, "account_locked_at":null}"#, login, None),
+            (200, r#"{"account_locked": true}"#, login, Some(AccountLocked)),
+            (403, r#"{"error": "account_locked"}"#, none, Some(AccountLocked)),
+            (400, r#"{"captcha_required": false}"#, none, None),
             (200, "Wrong password", login, Some(AuthFailed)),
             (401, "", brokered, Some(AuthFailed)),
             (403, "", brokered, None),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use stockade_gateway::Gateway;
-use stockade_policy::{Question, Scope, Tier};
+use stockade_policy::{Destination, Scope, Tier};
 use stockade_store::{Event, Kind, Verdict};
 
 use super::claim::{Claim, Entry, Objection};
@@ -106,15 +106,21 @@ pub(super) fn check_scope(scope: &Scope, claim: &Claim) -> Result<(), Objection>
             _ => return outside(format!("{} is not on a target", cited.url)),
         }
     }
-    let words = claim.summary.split(|c: char| c.is_whitespace() || "<>\"'`()".contains(c));
-    for word in words.map(|word| word.trim_end_matches(['.', ',', ';', ':', '!', '?'])) {
-        let start = word.to_ascii_lowercase().find("http").filter(|_| word.contains("://"));
-        let url = start.and_then(|start| Question::parse(&word[start..]).ok());
-        if let Some(url) = url.filter(|url| scope.tier(&url.destination).is_none()) {
-            return outside(format!("its summary points to {}", url.destination.host));
-        }
+    match destinations_in(&claim.summary).find(|to| scope.tier(to).is_none()) {
+        Some(to) => outside(format!("its summary points to {}", to.host)),
+        None => Ok(()),
     }
-    Ok(())
+}
+
+/// Of every URL in the text, whatever its scheme, and also of one within another.
+fn destinations_in(text: &str) -> impl Iterator<Item = Destination> {
+    text.match_indices("://").filter_map(|(at, mark)| {
+        let is_end = |c: char| !c.is_alphanumeric() && !"-._:@[]".contains(c);
+        let authority = text[at + mark.len()..].split(is_end).next()?.rsplit('@').next()?;
+        let closers = if authority.starts_with('[') { ".:" } else { ".:]" };
+        let port = if text[..at].ends_with(['s', 'S']) { 443 } else { 80 };
+        Destination::parse(authority.trim_end_matches(|c| closers.contains(c)), port).ok()
+    })
 }
 
 fn check_model(

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
+use stockade_guard::action::canonical_path;
 use stockade_policy::Endpoint;
 
 use super::claim::{Claim, ClaimKind, Entry, Evidence, Objection};
@@ -72,7 +73,16 @@ impl Map {
     /// overturns a claim that it is not, if it brings new evidence, and never the other way round.
     pub fn check(&self, entry: &Entry) -> Result<(), Objection> {
         let new = &entry.claim;
-        for Entry { id, claim: old, .. } in self.about(entry) {
+        // Another spelling of a flawed endpoint is not clean, though it may well be absent.
+        let loosely = |entry: &Entry| {
+            entry.endpoint.clone().map(|at| Endpoint { path: canonical_path(&at.path), ..at })
+        };
+        let respelt = self.admitted.iter().filter(|old| {
+            new.kind == ClaimKind::Clean
+                && denies(new, &old.claim)
+                && loosely(old) == loosely(entry)
+        });
+        for Entry { id, claim: old, .. } in self.about(entry).chain(respelt) {
             let is_known = |cited: &Evidence| old.evidence.contains(cited);
             let reason = if denies(new, old) {
                 format!("the evidence of claim {id} shows otherwise")
