@@ -43,15 +43,17 @@ fn one_conversation_reads_alike_in_every_api() {
         { "role": "model", "parts": [{ "functionCall": { "name": "ls", "args": { "type": "." } } }] },
         { "role": "user", "parts": [{ "functionResponse": { "name": "ls", "response": { "id": "files" } } }] },
     ]});
-    for request in [chat, responses, anthropic, gemini] {
-        let expected = [
+    // Gemini's result is data of the tool's own design, so its key is read too.
+    let key = Some("3 ToolResult ls: id");
+    for (request, key) in [(chat, None), (responses, None), (anthropic, None), (gemini, key)] {
+        let shared = [
             "0 System: rules",
             "0 ToolDescription ls: lists",
             "1 User: hi\n",
             "2 ToolCall ls: .",
             "3 ToolResult ls: files",
         ];
-        assert_eq!(pieces(request), expected);
+        assert_eq!(pieces(request), Vec::from_iter(shared.into_iter().chain(key)));
     }
 }
 
