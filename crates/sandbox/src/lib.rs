@@ -15,6 +15,7 @@ pub mod limits;
 pub mod namespace;
 mod notify;
 pub mod probe;
+mod removal;
 pub mod trace;
 pub mod transfer;
 pub mod vm;

@@ -14,6 +14,7 @@ use super::owners::Owners;
 use super::packing::{self, Additions};
 use super::{gate, spawn};
 use crate::channel::{Channel, next_fd};
+use crate::removal::{empty_folder, remove_folder};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Task {
@@ -26,7 +27,7 @@ pub(super) enum Task {
 
 /// Removes a folder, even one that holds files of subordinate ids or closed folders.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
-    fs::remove_dir_all(path).or_else(|cause| {
+    remove_folder(path).or_else(|cause| {
         if cause.kind() != io::ErrorKind::PermissionDenied {
             return Err(cause);
         }
@@ -82,10 +83,7 @@ pub(super) fn serve(channel: &Channel) -> io::Result<()> {
             }
             Task::Pack(owners, left_out) => packing::pack(next_fd(fds)?.into(), owners, &left_out),
             Task::OpenUp => open_up(),
-            Task::Empty => fs::read_dir("/")?.try_for_each(|entry| {
-                let path = entry?.path();
-                fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path))
-            }),
+            Task::Empty => empty_folder(Path::new("/")),
         }
     };
     channel.send(&work().map_err(|cause: io::Error| cause.to_string()))
