@@ -11,8 +11,13 @@ use super::Language;
 const PIECE_BYTES: usize = 256;
 /// The parser reports once in a hundred steps, which take about as long as reading this much.
 const PROGRESS_COST: usize = 2048;
+/// At a syntax error in a pipeline, the shell grammar takes memory by the square of its length, in
+/// one step that cannot be stopped. This many take about 20 MiB.
+const MAX_PIPES: usize = 1024;
+/// A pipe and its command take two steps at least. Any more bars between two reports are text.
+const PIPES_PER_REPORT: usize = 50;
 
-/// `None` if `fuel` runs out. Syntax errors give a tree with error nodes.
+/// `None` if `fuel` runs out, or there are too many pipes. Syntax errors give a tree with error nodes.
 pub(super) fn parse(code: &str, language: Language, fuel: &Cell<usize>) -> Option<Tree> {
     let grammar = match language {
         Language::Shell => tree_sitter_bash::LANGUAGE,
@@ -29,9 +34,19 @@ pub(super) fn parse(code: &str, language: Language, fuel: &Cell<usize>) -> Optio
         let rest = code.as_bytes().get(offset..).filter(|_| spend(PIECE_BYTES)).unwrap_or_default();
         &rest[..rest.len().min(PIECE_BYTES)]
     };
-    let mut progress = |_: &ParseState| match spend(PROGRESS_COST) {
-        true => ControlFlow::Continue(()),
-        false => ControlFlow::Break(()),
+    let (mut reached, mut pipes) = (0, 0);
+    let mut progress = |state: &ParseState| {
+        let passed = code.as_bytes().get(reached..state.current_byte_offset()).unwrap_or_default();
+        reached += passed.len();
+        if language == Language::Shell {
+            let bars =
+                passed.split(|byte| *byte != b'|').filter(|run| !run.is_empty() && run.len() != 2);
+            pipes += bars.take(PIPES_PER_REPORT).count();
+        }
+        match spend(PROGRESS_COST) && pipes <= MAX_PIPES {
+            true => ControlFlow::Continue(()),
+            false => ControlFlow::Break(()),
+        }
     };
     let options = ParseOptions::new().progress_callback(&mut progress);
     parser.parse_with_options(&mut read, None, Some(options)).filter(|_| fuel.get() > 0)
