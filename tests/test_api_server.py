@@ -1,11 +1,14 @@
 """`stockade serve` itself: keys, limits, TLS, and how it stops and recovers."""
 
+import fcntl
 import json
+import os
 import signal
+import socket
 import sqlite3
 import ssl
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import httpx
@@ -34,6 +37,27 @@ def test_the_first_start_makes_a_key_that_is_shown_once_and_stored_hashed(stocka
     for wrong in (None, server.key[:-1], server.key + "x", server.key[:15] + "a" * 40):
         assert again.client(wrong).get("/auth/me").status_code == 401
     assert again.client(None).get("/healthz").json()["status"] == "ok"
+
+
+def test_one_owners_waiting_requests_hold_up_no_other_owner(stockade, server):
+    key, bob = server.new_key("alice"), server.client(server.new_key("bob"))
+    server.client(key).get("/templates").raise_for_status()
+    host, port = server.domain.split(":")
+    request = f"GET /templates HTTP/1.1\r\nHost: a\r\nX-API-Key: {key}\r\n\r\n".encode()
+
+    with ExitStack() as held:
+        # Her records stay locked like this for as long as a snapshot takes.
+        records = os.open(stockade.state / "owners/alice", os.O_RDONLY)
+        held.callback(os.close, records)
+        fcntl.flock(records, fcntl.LOCK_EX)
+        waiting = [held.enter_context(socket.create_connection((host, port))) for _ in range(600)]
+        for connection in waiting:
+            connection.sendall(request)
+        for _ in range(20):
+            assert bob.get("/templates").is_success
+        fcntl.flock(records, fcntl.LOCK_UN)
+
+        assert all(connection.recv(12) == b"HTTP/1.1 200" for connection in waiting)
 
 
 def test_an_owner_manages_only_their_own_keys_and_a_revocation_ends_streams(stockade, serve):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from pathlib import Path
 
 import pytest
 from declaw import (
@@ -177,6 +178,32 @@ def test_rego_runs_at_each_gate(server, api, other):
         body = json.dumps({"model": model, "messages": []})
         assert status(sandbox, "https://api.test/v1/chat/completions", "--json", body) == expected
     assert (len(api.requests), other.connections) == (1, 0)
+
+
+def test_rules_that_take_too_long_to_compile_are_refused(server):
+    def check(links):
+        chain = "".join(f"a{n} = a{n + 1}\n" for n in range(links))
+        rules = f'package declaw.platform.cmd\ndeny contains "no" if {{\n{chain}a{links} = 1}}'
+        security = {"custom_policy": {"enabled": True, "inline_rego": rules}}
+        return server.http.post("/policy/check", json={"security": security})
+
+    assert "too much time" in refusal(check(18_000), 422)
+    assert check(10).is_success
+
+
+def test_a_long_broken_pipeline_takes_little_of_the_servers_memory(server):
+    sandbox = guarded(code_security=CodeSecurityConfig(enabled=True, action="block"))
+
+    def peak_mib():
+        lines = Path(f"/proc/{server.ready['pid']}/status").read_text()
+        return int(lines.partition("VmHWM:")[2].split()[0]) >> 10
+
+    table = "| a | b | c |\n" * 2000
+    assert output(sandbox, f"cat <<'END' | wc -l\n{table}END") == "2000\n"
+    before = peak_mib()
+    with pytest.raises(AuthenticationException):
+        sandbox.commands.run("a|" * 5000)
+    assert peak_mib() - before < 100
 
 
 def test_the_hardening_pack_closes_mail_and_the_injection_pack_blocks(server, internet, api):

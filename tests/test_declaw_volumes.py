@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import io
+import os
 import tarfile
 
 import pytest
@@ -138,6 +139,41 @@ def test_no_path_link_or_tarball_leads_out(server, stockade):
 
     assert downloaded(volume) == {"kept": b"1", "link": b"replaces the link"}
     assert [(it.name, it.read_text()) for it in outside.iterdir()] == [("file", "canary")]
+
+
+@only_as("user")
+def test_a_restore_is_refused_once_a_link_stands_for_its_mount(server, stockade):
+    outside = stockade.write("outside/file", "canary").parent
+    volume = Volumes.create("parts", tar({"part/file": "1"}))
+    part = Sandbox.create(volumes=[volume.attach("/data", mode="mount", subpath="part")])
+    whole = Sandbox.create(volumes=[volume.attach("/data", mode="mount")])
+    part.snapshot()
+    restore = f"/sandboxes/{part.sandbox_id}/restore"
+    assert server.http.post(restore).is_success
+
+    output(whole, f"cd /data; mv part moved; ln -s {outside} part")
+
+    assert "/data" in refusal(server.http.post(restore), 409)
+    assert output(part, "cat /data/file") == "1"
+
+
+@only_as("user")
+def test_a_tree_of_any_depth_is_removed(server, stockade):
+    volume = Volumes.empty("deep").volume_id
+    files = stockade.state / "volumes" / volume / "files"
+    owner, folder = files.stat(), os.open(files, os.O_RDONLY)
+    # As a guest could through a mount, but without an audit event for each.
+    for _ in range(20_000):
+        os.mkdir("1", dir_fd=folder)
+        parent, folder = folder, os.open("1", os.O_RDONLY, dir_fd=folder)
+        os.fchown(folder, owner.st_uid, owner.st_gid)
+        os.close(parent)
+    os.fchmod(folder, 0)
+    os.close(folder)
+
+    assert server.http.delete(f"/volumes/{volume}").is_success
+
+    assert not list((stockade.state / "volumes").iterdir())
 
 
 @only_as("user")

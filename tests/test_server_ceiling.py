@@ -57,6 +57,9 @@ def test_only_the_operator_names_anything_of_the_hosts(stockade, serve):
         {"network": {"allow": ["127.0.0.1:*"]}},
         {"scope": {"target": ["10.77.0.5"]}},
         {"network": {"allow": ["@packages"]}},
+        {"network": {"deny": ["@packages"]}},
+        {"injection": {"judge": {"url": "https://10.77.0.5/v1", "model": "m"}}},
+        {"guardian": {"judge": {"url": "https://[::ffff:10.77.0.5]/v1", "model": "m"}}},
         {"network": {"learn": True}},
         {"toxicity": {"model": str(shared)}},
     ]
@@ -74,6 +77,40 @@ def test_only_the_operator_names_anything_of_the_hosts(stockade, serve):
             "stockade:"
         )
     assert output(native(server.http, grants[0], server.key), "cat /shared/file") == "from the host"
+
+
+def test_the_hosts_groups_and_the_servers_memory_are_the_operators(stockade, serve):
+    stockade.add_base_image()
+    stockade.write(stockade.state / "config.toml", 'groups.work = ["canary.corp.test"]')
+    server = serve(ceiling(stockade, "network.deny = ['@work']"))
+    alice = server.client(server.new_key("alice"))
+
+    def check(client, policy):
+        return client.post("/policy/check", json={"policy": policy})
+
+    def transforms(regex):
+        return {"transform": [{"regex": regex, "replace": "", "hosts": ["*"]}] * 16}
+
+    own_group = {"network": {"allow": ["@work"]}}
+    assert "unknown group" in refusal(check(alice, own_group), 422)
+    assert "@work" not in refusal(check(alice, {"network": {"allow": ["@wonk"]}}), 422)
+    assert check(server.http, own_group).is_success
+    assert "too large" in refusal(check(alice, transforms(r"\w{30}")), 422)
+    judge = {"injection": {"judge": {"url": "https://judge.test/v1", "model": "m"}}}
+    for policy in (transforms(r"\w+@\w+"), {"network": {"allow": ["@github"]}}, judge):
+        assert check(alice, policy).is_success
+
+
+def test_a_native_policy_takes_a_vault_address(server):
+    team = server.http.post("/teams", json={"name": "ops"}).json()["team_id"]
+    server.http.post(f"/teams/{team}/environments", json={"name": "test"})
+    secret = {"environment": "test", "provider": "openai", "value": new_key()}
+    made = server.http.post(f"/teams/{team}/vault/secrets", json=secret).json()
+    binding = {"env": "KEY", "name": "vault://ops/test/openai", "hosts": ["api.test"]}
+
+    reply = server.http.post("/policy/check", json={"policy": {"secrets": [binding]}})
+
+    assert made["secret_id"] in reply.raise_for_status().text
 
 
 def test_a_native_policy_has_our_own_defaults(stockade, serve, internet):
@@ -124,6 +161,7 @@ def test_no_key_exceeds_the_ceiling(stockade, serve):
         "allow docs.test": {"network": {"allow": ["docs.test"]}},
         "allow POST": {"network": {"allow": ["POST docs.test/public"]}},
         "allow other.test": {"secrets": [{"env": "KEY", "hosts": ["other.test"]}]},
+        "guardian.judge": {"guardian": {"judge": {"url": "https://other.test/v1", "model": "m"}}},
         "network.passthrough": {"network": {"passthrough": ["a.ok.test"]}},
         "redact.rules": {"redact": {"rules": [{"hosts": ["api.test"], "action": "allow"}]}},
         "redact.exceptions": {"redact": {"exceptions": [".*"]}},
@@ -139,9 +177,11 @@ def test_no_key_exceeds_the_ceiling(stockade, serve):
     assert "the ceiling makes injection stricter than was asked" in checked["warnings"]
 
 
-def test_a_minimum_isolation_refuses_namespaces_and_builds(stockade, serve):
+@pytest.mark.parametrize("limits_disk", [False, True])
+def test_a_minimum_isolation_refuses_namespaces_and_builds(stockade, serve, limits_disk):
     stockade.add_base_image()
-    server = serve("--min-isolation=vm")
+    flag = ceiling(stockade, "sandbox.disk = '2GiB'") if limits_disk else "--min-isolation=vm"
+    server = serve(flag)
     namespace = {"policy": {"sandbox": {"isolation": "namespace"}}}
     recipe = {"alias": "mine", "template": {"base_image": "base", "run_cmds": ["true"]}}
 

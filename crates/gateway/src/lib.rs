@@ -39,7 +39,7 @@ pub use engaged::{
     Caller, InternalReply, InternalRequest, Observation, Overseer, REPLY_RULE, Seen,
 };
 pub use gateway::{Gateway, GatewayConfig, GatewayError, Listeners, Wall};
-pub use guardian::{DeniedCommand, run_if_evaluator};
+pub use guardian::{DeniedCommand, check_rules, run_if_evaluator};
 pub use login::{Login, LoginError, SERVICES, Service};
 pub use mcp::{Delivery, McpFilter};
 pub use scope::{ApprovedHours, UnknownZone};

@@ -39,9 +39,9 @@ const PACKAGES: [(&str, Gate); 4] = [
     ("data.declaw.platform.content", Gate::DeclawContent),
 ];
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
 #[error("the guardian's rules cannot be used: {0}")]
-pub struct RulesError(String);
+pub struct RulesError(pub String);
 
 pub struct Rules {
     engine: Engine,
@@ -50,7 +50,8 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// Takes each module's name and text. No rule is evaluated.
+    /// Takes each module's name and text. No rule is evaluated, but parsing alone can take any time
+    /// or stack, so run it in a process that may be lost.
     pub fn compile(sources: &[(&str, &str)]) -> Result<Self, RulesError> {
         let bytes: usize = sources.iter().map(|(_, text)| text.len()).sum();
         if sources.len() > MAX_SOURCES || bytes > MAX_SOURCE_BYTES {

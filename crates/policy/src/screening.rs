@@ -193,11 +193,15 @@ impl Scanner {
 }
 
 impl Policy {
+    /// Every model that the supervisor may ask.
+    pub fn judges(&self) -> impl Iterator<Item = &JudgePolicy> {
+        let guardians = self.guardian.as_ref().and_then(|guardian| guardian.judge.as_ref());
+        self.screening.judge().into_iter().chain(guardians).chain(&self.adjudicator)
+    }
+
     /// The vault entries with the judges' keys.
     pub fn judge_secrets(&self) -> impl Iterator<Item = &str> {
-        let guardians = self.guardian.as_ref().and_then(|guardian| guardian.judge.as_ref());
-        let judges = self.screening.judge().into_iter().chain(guardians).chain(&self.adjudicator);
-        judges.filter_map(|judge| judge.secret.as_deref())
+        self.judges().filter_map(|judge| judge.secret.as_deref())
     }
 
     /// What the supervisor goes by when it dials a judge or the like. No guest is served under it.

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 
 use ring::digest::{Context, SHA256};
 use rustix::fs::{Mode, OFlags};
-use stockade_gateway::{ApprovedHours, GatewayError};
-use stockade_guard::rego::Rules;
+use stockade_gateway::{ApprovedHours, GatewayError, check_rules};
 use stockade_policy::{Flags, Policy, PolicyError, Scope, decode_text};
 use stockade_store::{Home, StorageError, escape, trust};
 
@@ -249,7 +248,7 @@ fn check_parts(policy: &Policy) -> Result<(), GatewayError> {
     policy.scope().and_then(Scope::hours).map(ApprovedHours::new).transpose()?;
     let sources = policy.guardian.iter().flat_map(|guardian| &guardian.rules);
     let sources: Vec<_> = sources.map(|source| (&*source.name, &*source.text)).collect();
-    (!sources.is_empty()).then(|| Rules::compile(&sources)).transpose()?;
+    (!sources.is_empty()).then(|| check_rules(&sources)).transpose()?;
     Ok(())
 }
 

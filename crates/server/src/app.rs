@@ -9,10 +9,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::keys::Keys;
 use crate::monitoring::Metrics;
-use crate::rate::Rates;
+use crate::rate::{MAX_UNDER_WAY, Rates};
 use crate::sandboxes::{Pool, Registry};
+use crate::shares::{Shares, THREADS_PER_OWNER};
 use crate::translate::Ceiling;
-use crate::{ApiError, Quotas, ServeError, Settings, audit};
+use crate::{Quotas, ServeError, Settings, audit};
 
 #[derive(Clone)]
 pub struct App(Arc<Shared>);
@@ -26,6 +27,10 @@ pub struct Shared {
     pub quotas: Quotas,
     pub ceiling: Ceiling,
     pub rates: Rates,
+    pub requests: Shares<MAX_UNDER_WAY>,
+    pub threads: Shares<THREADS_PER_OWNER>,
+    /// So that one owner's queue of builds holds up nobody else's.
+    pub builds: Shares<1>,
     pub sandboxes: Registry,
     pub pool: Pool,
     pub engagements: crate::engagements::Engagements,
@@ -43,6 +48,9 @@ impl App {
             quotas: settings.quotas,
             ceiling: Ceiling::load(&home, settings).map_err(ServeError::Setting)?,
             rates: Rates::new(settings.quotas.requests_per_second),
+            requests: Shares::default(),
+            threads: Shares::default(),
+            builds: Shares::default(),
             sandboxes: Registry::default(),
             pool: Pool::new(settings.pool),
             engagements: Default::default(),
@@ -59,13 +67,6 @@ impl Deref for App {
     fn deref(&self) -> &Shared {
         &self.0
     }
-}
-
-/// Runs `work` to its end on a thread that may block, and that outlives any sandbox.
-pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
-) -> Result<T, ApiError> {
-    tokio::task::spawn_blocking(work).await?
 }
 
 /// Such as `sbx-4k0t9zqa`.

@@ -14,6 +14,7 @@ use futures_util::StreamExt;
 
 use crate::keys::OPERATOR;
 use crate::rate::MAX_UNDER_WAY;
+use crate::shares::on_threads;
 use crate::{ApiError, App};
 
 pub const KEY_HEADER: &str = "x-api-key";
@@ -51,7 +52,7 @@ pub async fn require_key(State(app): State<App>, mut request: Request, next: Nex
         Ok(admitted) => admitted,
         Err(error) => return turn_away(error, &request),
     };
-    let Some(place) = app.rates.place(&caller.owner) else {
+    let Some(place) = app.requests.try_take(&caller.owner) else {
         let message = format!("{MAX_UNDER_WAY} of your requests are under way. Let some end");
         return turn_away(
             ApiError::too_many(message).code("rate_limited").retry_after(1),
@@ -60,7 +61,7 @@ pub async fn require_key(State(app): State<App>, mut request: Request, next: Nex
     };
     request.extensions_mut().insert(caller.clone());
     request.extensions_mut().insert(key.clone());
-    let mut response = next.run(request).await;
+    let mut response = on_threads(app.threads.of(&caller.owner), next.run(request)).await;
     response.extensions_mut().insert(caller);
     let kind = response.headers().get(header::CONTENT_TYPE);
     if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {

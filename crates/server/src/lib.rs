@@ -23,6 +23,7 @@ mod sandboxes;
 mod scan;
 mod serve;
 mod settings;
+mod shares;
 mod snapshots;
 mod spent_images;
 mod templates;
@@ -33,11 +34,12 @@ mod vault;
 mod volumes;
 mod workspace;
 
-use app::{App, blocking, new_id};
+use app::{App, new_id};
 use auth::Caller;
 use error::ApiError;
 pub use serve::{Ready, ServeError, serve};
 pub use settings::{Judge, LogFormat, Quotas, Settings, TlsFiles};
+use shares::blocking;
 
 /// Puts right what a server that was killed left behind. It runs before the first request.
 fn recover(app: &App) -> Result<(), ApiError> {

@@ -1,10 +1,8 @@
 //! How fast, and how many at once, each owner may send requests.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
-
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::app::lock;
 
@@ -18,21 +16,11 @@ pub struct Rates {
     cost: Duration,
     /// When each owner's requests so far will have been paid for. Only the operator makes owners.
     paid_until: Mutex<HashMap<String, Instant>>,
-    under_way: Mutex<HashMap<String, Arc<Semaphore>>>,
 }
 
 impl Rates {
     pub fn new(per_second: u32) -> Self {
-        let (paid_until, under_way) = Default::default();
-        Self { cost: Duration::from_secs(1) / per_second.max(1), paid_until, under_way }
-    }
-
-    /// To be held while a request is under way.
-    pub fn place(&self, owner: &str) -> Option<OwnedSemaphorePermit> {
-        let mut all = lock(&self.under_way);
-        let places =
-            all.entry(owner.into()).or_insert_with(|| Semaphore::new(MAX_UNDER_WAY).into());
-        places.clone().try_acquire_owned().ok()
+        Self { cost: Duration::from_secs(1) / per_second.max(1), paid_until: Mutex::default() }
     }
 
     pub fn admit(&self, owner: &str, now: Instant) -> bool {
@@ -50,15 +38,6 @@ impl Rates {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn an_owner_with_too_many_requests_under_way_waits_for_one_to_end() {
-        let rates = Rates::new(1);
-        let mut held: Vec<_> = std::iter::from_fn(|| rates.place("a")).collect();
-        assert_eq!((held.len(), rates.place("b").is_some()), (MAX_UNDER_WAY, true));
-        held.pop();
-        assert!(rates.place("a").is_some());
-    }
 
     #[test]
     fn a_burst_is_two_seconds_worth_and_owners_do_not_share() {

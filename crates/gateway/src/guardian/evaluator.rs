@@ -3,7 +3,7 @@
 //! A rule may come from a tenant and its input comes from the guest. Only a process can be held to
 //! a memory limit, or be stopped inside a built-in function, without harm to other sandboxes.
 
-use std::io::{self, Write};
+use std::io::{self, BufRead, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -21,6 +21,10 @@ use tokio::time::timeout;
 
 /// As its `argv[0]`.
 const PROCESS_NAME: &str = "stockade-rego";
+/// As its argument: it only compiles the rules.
+const CHECK: &str = "check";
+/// Of processor time, so that a busy machine refuses no rules.
+const CHECK_SECONDS: u64 = 3;
 const MEMORY_BYTES: u64 = 512 << 20;
 const STACK_BYTES: usize = 16 << 20;
 /// For all the questions about one action, after which the process ends itself.
@@ -46,7 +50,7 @@ struct Process {
 impl Evaluator {
     pub fn new(sources: &[RegoSource]) -> Result<Self, RulesError> {
         let sources: Vec<_> = sources.iter().map(|source| (&*source.name, &*source.text)).collect();
-        let gates = Rules::compile(&sources)?.gates();
+        let gates = check_rules(&sources)?;
         Ok(Self { sources: format!("{}\n", json!(sources)), gates, process: Mutex::default() })
     }
 
@@ -81,22 +85,42 @@ impl Evaluator {
     }
 }
 
+/// Compiles each module's name and text in a process of its own, and gives the gates that they use.
+pub fn check_rules(sources: &[(&str, &str)]) -> Result<Vec<Gate>, RulesError> {
+    let (mut child, link) =
+        spawn(&[CHECK]).map_err(|cause| RulesError(format!("they cannot be run: {cause}")))?;
+    let mut answer = String::new();
+    // A process that passes a limit dies, and so gives no answer.
+    let _ = (&link)
+        .write_all(format!("{}\n", json!(sources)).as_bytes())
+        .and_then(|()| io::BufReader::new(&link).read_line(&mut answer));
+    let _ = (child.kill(), child.wait());
+    serde_json::from_str(&answer).unwrap_or_else(|_| {
+        Err(RulesError("they take too much time or memory to compile; make them smaller".into()))
+    })
+}
+
+fn spawn(arguments: &[&str]) -> io::Result<(Child, std::os::unix::net::UnixStream)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    let child = Command::new("/proc/self/exe")
+        .arg0(PROCESS_NAME)
+        .args(arguments)
+        .env_clear()
+        .current_dir("/")
+        // Out of reach of the terminal's Ctrl-C, which is meant for the agent.
+        .process_group(0)
+        .stdin(OwnedFd::from(theirs.try_clone()?))
+        .stdout(OwnedFd::from(theirs))
+        .stderr(Stdio::null())
+        .spawn()?;
+    Ok((child, ours))
+}
+
 impl Process {
     fn start() -> io::Result<Self> {
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        ours.set_nonblocking(true)?;
-        let link = BufReader::new(UnixStream::from_std(ours)?);
-        let child = Command::new("/proc/self/exe")
-            .arg0(PROCESS_NAME)
-            .env_clear()
-            .current_dir("/")
-            // Out of reach of the terminal's Ctrl-C, which is meant for the agent.
-            .process_group(0)
-            .stdin(OwnedFd::from(theirs.try_clone()?))
-            .stdout(OwnedFd::from(theirs))
-            .stderr(Stdio::null())
-            .spawn()?;
-        Ok(Self { child, link })
+        let (child, link) = spawn(&[])?;
+        link.set_nonblocking(true)?;
+        Ok(Self { child, link: BufReader::new(UnixStream::from_std(link)?) })
     }
 
     async fn ask(&mut self, greeting: &str, questions: &str) -> io::Result<Answer> {
@@ -124,12 +148,19 @@ pub fn run_if_evaluator() {
 
 /// Until the supervisor closes the link, or an evaluation overruns.
 fn serve() -> Result<(), Box<dyn std::error::Error>> {
-    for (resource, limit) in [(Resource::Data, MEMORY_BYTES), (Resource::Core, 0)] {
-        setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) })?;
-    }
+    let lower = |resource, limit| {
+        setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) })
+    };
+    lower(Resource::Data, MEMORY_BYTES)?;
+    lower(Resource::Core, 0)?;
     let mut lines = io::stdin().lines();
     let sources: Vec<(String, String)> = serde_json::from_str(&lines.next().ok_or("no rules")??)?;
     let sources: Vec<_> = sources.iter().map(|(name, text)| (&**name, &**text)).collect();
+    if std::env::args_os().nth(1).is_some_and(|word| word == CHECK) {
+        lower(Resource::Cpu, CHECK_SECONDS)?;
+        let gates = Rules::compile(&sources).map(|rules| rules.gates());
+        return Ok(writeln!(io::stdout(), "{}", json!(gates))?);
+    }
     let mut rules = Rules::compile(&sources)?;
     let ((ask, asked), (tell, told)) = (mpsc::channel::<String>(), mpsc::channel());
     std::thread::Builder::new()

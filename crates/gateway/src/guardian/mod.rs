@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub use command::DeniedCommand;
 use evaluator::Evaluator;
-pub use evaluator::run_if_evaluator;
+pub use evaluator::{check_rules, run_if_evaluator};
 use model::Model;
 use serde_json::{Value, json};
 use stockade_guard::action::Reader;

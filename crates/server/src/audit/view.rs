@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::str::FromStr;
-use std::sync::{Arc, Mutex};
 
 use serde::Deserialize;
 use stockade_store::audit::{self, Filter, Reader, StoredEvent};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use utoipa::IntoParams;
 
-use crate::app::lock;
+use crate::shares::Shares;
 use crate::{ApiError, App, Caller};
 
 /// Each holds a connection to the log, and polls it.
@@ -50,7 +49,7 @@ pub struct Page {
 
 /// How many streams each owner has open.
 #[derive(Default)]
-pub struct Streams(Mutex<HashMap<String, Arc<Semaphore>>>);
+pub struct Streams(Shares<MAX_STREAMS_PER_OWNER>);
 
 impl Wanted {
     /// Starts at the end of the log, unless a start is given or implied.
@@ -101,9 +100,7 @@ impl View {
 
 impl Streams {
     pub fn enter(&self, owner: &str) -> Result<OwnedSemaphorePermit, ApiError> {
-        let new = || Arc::new(Semaphore::new(MAX_STREAMS_PER_OWNER));
-        let places = lock(&self.0).entry(owner.into()).or_insert_with(new).clone();
-        places.try_acquire_owned().map_err(|_| {
+        self.0.try_take(owner).ok_or_else(|| {
             ApiError::too_many(format!("{MAX_STREAMS_PER_OWNER} audit streams are open. Close one"))
         })
     }

@@ -18,7 +18,7 @@ use super::idempotency::{Attempt, Claim};
 use super::{Info, Lifecycle, Naming, Served, Terms};
 use crate::extract::Json;
 use crate::translate::{PolicyRequest, Translation, translate};
-use crate::{ApiError, App, Caller, blocking, jobs};
+use crate::{ApiError, App, Caller, blocking, jobs, shares};
 
 const MAX_METADATA_BYTES: usize = 16 << 10;
 /// It is held, to be echoed, for as long as the sandbox lives.
@@ -72,7 +72,7 @@ async fn create(
         Attempt::First(claim) => claim,
     };
     // A task of its own, so that a client that gave up finds the sandbox when it asks again.
-    let created = tokio::spawn(async move {
+    let created = shares::detach(async move {
         let served = start(&app, &caller, request).await?;
         if let Some(claim) = claim {
             claim.settle(&served.id).await;

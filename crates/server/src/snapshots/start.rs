@@ -15,7 +15,7 @@ use crate::extract::{Json, Path, Query};
 use crate::holdings::{Held, Made};
 use crate::sandboxes::{Info, Naming, Served};
 use crate::translate::refused;
-use crate::{ApiError, App, Caller, blocking};
+use crate::{ApiError, App, Caller, blocking, shares};
 
 const MAX_FORKS: usize = 32;
 
@@ -69,7 +69,7 @@ async fn fork_sandbox(
     Json(request): Json<ForkRequest>,
 ) -> Made<Forks> {
     // On a task of its own, so that a client that leaves does not strand the snapshot.
-    let forks = tokio::spawn(fork(app, caller, id, request)).await;
+    let forks = shares::detach(fork(app, caller, id, request)).await;
     Ok((StatusCode::CREATED, Json(forks.map_err(super::internal)??)))
 }
 

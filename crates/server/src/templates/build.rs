@@ -30,6 +30,7 @@ pub fn start(app: &App, caller: &Caller, mut template: Template) -> Result<Templ
     template.save(app, caller)?;
     let (app, caller, started) = (app.clone(), caller.clone(), template.clone());
     tokio::spawn(async move {
+        let _own = app.builds.of(&caller.owner).acquire_owned().await;
         let _slot = SLOTS.acquire().await;
         let work = move || {
             let outcome = run(&app, &caller, &template, &policy, &|line| log.add(line));

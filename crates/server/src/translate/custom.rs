@@ -1,7 +1,8 @@
 //! `custom_policy` and `content_gate`, which run on the guardian.
 
 use serde_json::{Value, json};
-use stockade_guard::rego::{Gate, Rules};
+use stockade_gateway::check_rules;
+use stockade_guard::rego::Gate;
 
 use super::fields::Security;
 use super::network::domains;
@@ -40,9 +41,9 @@ pub fn add(
     let mut reads_content = false;
     if !modules.is_empty() {
         let named: Vec<_> = modules.iter().map(|(name, text)| (&**name, &**text)).collect();
-        let rules =
-            Rules::compile(&named).map_err(|cause| refused("security.custom_policy", cause))?;
-        reads_content = rules.gates().contains(&Gate::DeclawContent);
+        let gates =
+            check_rules(&named).map_err(|cause| refused("security.custom_policy", cause))?;
+        reads_content = gates.contains(&Gate::DeclawContent);
         warnings.extend((!custom.default_deny).then(|| {
             "custom_policy: an action is refused if its rules fail to run, though default_deny is false"
                 .to_owned()

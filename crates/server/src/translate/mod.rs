@@ -161,14 +161,15 @@ impl Translation {
         if !has_tables {
             return Err(refused("policy", "it is an object, and so is its `sandbox`"));
         }
+        secrets::resolve_names(app, caller, &mut document)?;
         // A misspelt key gets the parser's suggestion, whoever sends it.
-        Draft::from_json(&policy.to_string(), Path::new("/policy"))
+        let draft = Draft::from_json(&document.to_string(), Path::new("/policy"))
             .map_err(|error| refused("policy", error.message()))?;
         if !caller.is_operator {
             tenant::check_keys(&document)?;
-            app.ceiling.check_judges(&document)?;
+            tenant::check_alone(&document, &draft, &app.ceiling)?;
         }
-        secrets::resolve_names(app, caller, &mut document)?;
+        app.ceiling.check_judges(&document)?;
         let mut warnings = Vec::new();
         for binding in secrets::bindings(app, caller, references, None, &mut warnings)? {
             push(&mut document["secrets"], binding);
@@ -196,6 +197,9 @@ impl Translation {
     }
 
     fn hold_to_limits(&mut self, app: &App, caller: &Caller) -> Result<(), ApiError> {
+        if !caller.is_operator {
+            tenant::check_expressions(&self.document)?;
+        }
         app.ceiling.add_network(&mut self.document);
         let mut policy = self.compiled(&app.home)?;
         let asked = self.document.clone();
@@ -220,10 +224,10 @@ pub fn refused(field: impl Display, reason: impl Display) -> ApiError {
 }
 
 /// Compiles a part of a policy by itself, so that its error can name the field that it came from.
-pub fn checked(field: &str, part: &Value) -> Result<(), ApiError> {
+pub fn checked(field: &str, part: &Value) -> Result<Policy, ApiError> {
     let draft = Draft::from_json(&part.to_string(), Path::new("/policy"));
     let compiled = draft.and_then(|draft| draft.compile(&Groups::default()));
-    compiled.map(drop).map_err(|error| refused(field, error.message()))
+    compiled.map_err(|error| refused(field, error.message()))
 }
 
 pub fn check_variable(field: &str, name: &str, value: &str) -> Result<(), ApiError> {

@@ -1,12 +1,16 @@
 //! What a key other than the operator's may set in a native policy. Any other key is refused, so
 //! one that is added to the format is the operator's until it is listed here.
 
+use regex::RegexBuilder;
 use serde_json::Value;
-use stockade_policy::Policy;
+use stockade_policy::{AddressClass, Draft, Groups, Host, Policy, classify};
 
 use super::content::MAX_EXPRESSIONS;
-use super::{items, refused};
+use super::{Ceiling, checked, items, refused};
 use crate::ApiError;
+
+/// For all of a policy's regular expressions, which live in the server's own memory.
+const MAX_COMPILED_BYTES: usize = 16 << 20;
 
 const SCANNER: &str = "action hosts skip_hosts only_hosts all_requests waive threshold";
 const JUDGE: &str = "url model secret api when timeout";
@@ -80,6 +84,38 @@ fn check_table(table: &str, value: &Value) -> Result<(), ApiError> {
     Ok(())
 }
 
+/// Judges the request by itself, before the ceiling and the host's `config.toml` add what is the
+/// operator's. Even a denial of one of the host's groups would show what that stands for.
+pub fn check_alone(document: &Value, draft: &Draft, ceiling: &Ceiling) -> Result<(), ApiError> {
+    let is_offered = ceiling.policy().is_some_and(|it| it.network.allows_packages());
+    if draft.names_packages(&Groups::default()) && !is_offered {
+        return Err(operators("name @packages, which stands for the host's own mirrors"));
+    }
+    let mut alone = document.clone();
+    ceiling.add_routes(&mut alone);
+    let policy = checked("policy", &alone)?;
+    // The gateway dials a judge whatever the allow list says.
+    let is_private =
+        |host: &Host| matches!(host, Host::Address(it) if classify(*it) != AddressClass::Public);
+    if policy.judges().any(|judge| is_private(&judge.destination.host)) {
+        return Err(operators("use a judge at an address that is not public"));
+    }
+    Ok(())
+}
+
+/// A short expression can compile to megabytes. Each gets an equal part of the allowance.
+pub fn check_expressions(document: &Value) -> Result<(), ApiError> {
+    let lists = ["/transform", "/redact/patterns", "/redact/exceptions"];
+    let all = lists.iter().filter_map(|at| document.pointer(at)).flat_map(items);
+    let all: Vec<_> = all.filter_map(|it| it.get("regex").unwrap_or(it).as_str()).collect();
+    let is_too_large = |text: &&str| {
+        let built = RegexBuilder::new(text).size_limit(MAX_COMPILED_BYTES / all.len()).build();
+        matches!(built, Err(regex::Error::CompiledTooBig(_)))
+    };
+    let reason = "its regular expressions are too large; use fewer, or [a-z0-9_] in place of \\w";
+    if all.iter().any(is_too_large) { Err(refused("policy", reason)) } else { Ok(()) }
+}
+
 /// What shows only in the values. `offered` is the ceiling, whose entries are the operator's own.
 pub fn check_values(policy: &Policy, offered: Option<&Policy>) -> Result<(), ApiError> {
     if let Some(copied) = policy.sandbox.env.iter().find(|setting| setting.value.is_none()) {
@@ -90,9 +126,6 @@ pub fn check_values(policy: &Policy, offered: Option<&Policy>) -> Result<(), Api
     }
     if policy.secrets.iter().any(|binding| binding.variables().count() > 1) {
         return Err(operators("use inject = \"sigv4\", which names further entries of the vault"));
-    }
-    if policy.network.allows_packages() && !offered.is_some_and(|it| it.network.allows_packages()) {
-        return Err(operators("allow @packages, which stands for the host's own mirrors"));
     }
     let offered = offered.map_or(&[][..], |ceiling| ceiling.network.allow_rules());
     let mut grants = policy.network.allow_rules().iter().map(|rule| &rule.pattern);

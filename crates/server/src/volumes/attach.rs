@@ -12,7 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::tree::Inside;
+use super::tree::{Inside, Tree};
 use super::whole::{self, Named, VolumeInfo};
 use super::{FILES, Volume, archive, failure, spool};
 use crate::extract::{Path, Query};
@@ -93,14 +93,19 @@ pub fn settings(
     Ok(entries)
 }
 
-/// For a snapshot, whose volumes may have been deleted since.
+/// For a snapshot, whose volumes may have been deleted since, or had a link put in a folder's place.
 pub fn check_mounts(app: &App, mounts: &[Mount]) -> Result<(), ApiError> {
-    let Some(lost) = mounts.iter().find(|it| !app.home.volumes_dir().join(&it.source).is_dir())
-    else {
+    let is_there = |mount: &Mount| {
+        let folder = Inside::parse(&mount.source)?;
+        Tree::open(&app.home.volumes_dir())?.facts(&folder).map(|facts| facts.is_dir())
+    };
+    let Some(lost) = mounts.iter().find(|mount| !is_there(mount).unwrap_or(false)) else {
         return Ok(());
     };
     let place = lost.target.display();
-    Err(ApiError::conflict(format!("the volume that was mounted at {place} has been deleted")))
+    Err(ApiError::conflict(format!(
+        "the volume or folder that was mounted at {place} has been deleted"
+    )))
 }
 
 fn target(path: &str) -> Result<Inside, &'static str> {

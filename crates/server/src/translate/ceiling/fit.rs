@@ -43,20 +43,28 @@ impl Ceiling {
 
     /// Routes, roots and denials. They come first, since a judge may need a route to compile.
     pub fn add_network(&self, document: &mut Value) {
-        let Some(Limits { document: own, .. }) = &self.file else { return };
-        if !document["network"].is_object() && !document["network"].is_null() {
-            return;
-        }
-        fill(document, own, "network", "synthetic_range");
+        let Some(own) = self.network_for(document) else { return };
         for key in ["deny", "trust"].into_iter().filter(|key| !own["network"][key].is_null()) {
             append(&mut document["network"][key], &own["network"][key]);
         }
+        self.add_routes(document);
+    }
+
+    pub fn add_routes(&self, document: &mut Value) {
+        let Some(own) = self.network_for(document) else { return };
+        fill(document, own, "network", "synthetic_range");
         for (name, address) in own["network"]["routes"].as_object().into_iter().flatten() {
             let routes = &mut document["network"]["routes"];
             if routes.is_object() || routes.is_null() {
                 routes[name] = address.clone();
             }
         }
+    }
+
+    /// The ceiling's document, if `document` has room for its network settings.
+    fn network_for(&self, document: &Value) -> Option<&Value> {
+        let has_room = document["network"].is_object() || document["network"].is_null();
+        self.file.as_ref().filter(|_| has_room).map(|limits| &limits.document)
     }
 }
 
