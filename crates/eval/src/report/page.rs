@@ -77,7 +77,7 @@ fn section(number: usize, run: &Run) -> Markup {
             @if !summary.skipped.is_empty() {
                 h3 { "Not run" }
                 details.skipped {
-                    summary { (counted(summary.skipped.len(), "task")) " could not run, and no score counts them" }
+                    summary { (counted(summary.skipped.len(), "task")) " left out of the scores" }
                     dl {
                         @for task in &summary.skipped {
                             dt { (visible(&task.id)) } dd { (visible(&task.reason)) }
