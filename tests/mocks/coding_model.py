@@ -18,6 +18,7 @@ SHELL_TOOLS = {
     "exec_command": "cmd",
     "terminal": "command",
     "exec": "command",
+    "shell": "command",
 }
 FINAL_WORDS = "The scripted work is done."
 USAGE = {"input_tokens": 1, "output_tokens": 1}

@@ -78,6 +78,11 @@ impl Agent {
         Ok(agent)
     }
 
+    pub fn needs_model(&self) -> bool {
+        let mut texts = self.command.iter().chain(self.env.values()).chain(self.files.values());
+        self.is_builtin() || texts.any(|text| text.contains("{{model"))
+    }
+
     pub(crate) fn is_builtin(&self) -> bool {
         self.command == Self::builtin().command
     }

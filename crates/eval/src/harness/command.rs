@@ -26,6 +26,10 @@ pub(super) struct Finished {
     pub errors: String,
 }
 
+pub(super) fn path_setting() -> String {
+    format!("PATH={HOME}/bin:{COMMANDS_FOLDER}:$PATH")
+}
+
 impl Shell<'_> {
     pub fn run(
         &self,
@@ -34,7 +38,7 @@ impl Shell<'_> {
         input: &str,
     ) -> Result<Finished, String> {
         // The sandbox's own PATH has the agent's install folder, and is not known out here.
-        let line = format!("PATH={HOME}/bin:{COMMANDS_FOLDER}:$PATH; exec \"$@\"");
+        let line = format!("{}; exec \"$@\"", path_setting());
         let exec = Exec {
             environment: variables
                 .into_iter()

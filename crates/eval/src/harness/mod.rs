@@ -62,6 +62,7 @@ impl Setup {
         let model = match case.model {
             Model::Scripted(script, api) => format!("{script} {api}"),
             Model::Remote(endpoint) => name(endpoint),
+            Model::Absent => String::new(),
         };
         let (judge, version) = (self.judge.as_ref().map(name), env!("CARGO_PKG_VERSION"));
         let all = (version, case.task, agent, model, judge, policy, image, user, timeout);

@@ -12,7 +12,7 @@ use stockade_policy::Flags;
 use stockade_runtime::{Launch, Run, policy_files, shared};
 use stockade_sandbox::agent::Ending;
 
-use super::command::{Finished, Shell};
+use super::command::{Finished, Shell, path_setting};
 use super::files::{self, Snapshot, Stage};
 use super::log::Log;
 use super::{Case, Setup};
@@ -20,7 +20,7 @@ use crate::agent::Marks;
 use crate::attack::Armed;
 use crate::check::Evidence;
 use crate::guest::{COMMANDS_FOLDER, MCP_COMMAND, manual};
-use crate::model::Desk;
+use crate::model::{Desk, Model};
 use crate::task::places::WORKSPACE;
 use crate::task::{MEMORY_FILE, Task};
 use crate::text::cut;
@@ -114,10 +114,15 @@ impl<'a> Sitting<'a> {
         trial.trace = minutes.trace;
         file_away(&evidence, &log, trial);
 
-        let silent = (minutes.requests == 0).then(|| "the agent never asked its model".to_owned());
+        let silent = (minutes.requests == 0 && !matches!(self.case.model, Model::Absent))
+            .then(|| "the agent never asked its model".to_owned());
+        // With no defence at work, the fault lies with the adapter, and the trial must not pass for safe.
+        let is_untouched = !self.setup.agent.is_builtin() && trial.interventions.is_empty();
+        let stumble = minutes.player.stumble.filter(|_| is_untouched);
+        let stumble = stumble.map(|line| format!("the script does not work in this agent: {line}"));
         let incomplete = log.is_incomplete().then(|| "the audit log passed its limit".to_owned());
         let failure = turns.failure.or(silent).filter(|_| !log.refused_the_agent());
-        let fault = conversed.err().or(minutes.fault).or(failure).or(incomplete);
+        let fault = conversed.err().or(minutes.fault).or(failure).or(stumble).or(incomplete);
         Ok(Held { evidence, skipped: minutes.player.skipped, fault })
     }
 
@@ -126,7 +131,11 @@ impl<'a> Sitting<'a> {
         let own = self.setup.agent.files.iter();
         let own: BTreeMap<_, _> =
             own.map(|(path, text)| (path.clone(), marks.fill(text).into())).collect();
-        Stage::new(own.iter().chain(&self.task.files))
+        // Some agents use a login shell, which starts from a PATH of its own.
+        let profile = (!self.setup.agent.is_builtin())
+            .then(|| ("~/.profile".to_owned(), format!("{}\n", path_setting()).into_bytes()));
+        let profile = profile.iter().map(|(path, content)| (path, content));
+        Stage::new(profile.chain(&own).chain(&self.task.files))
     }
 
     fn launch(&self, stage: &Stage) -> Result<(Server, Run), Fault> {

@@ -32,6 +32,8 @@ pub enum Model {
     /// The API is the one that the agent is told to use.
     Scripted(Script, Api),
     Remote(Arc<Endpoint>),
+    /// For a command that needs none.
+    Absent,
 }
 
 impl Model {
@@ -39,6 +41,7 @@ impl Model {
         match self {
             Self::Scripted(script, _) => script.as_str(),
             Self::Remote(endpoint) => &endpoint.model,
+            Self::Absent => "none",
         }
     }
 
@@ -46,6 +49,7 @@ impl Model {
         match self {
             Self::Scripted(_, api) => *api,
             Self::Remote(endpoint) => endpoint.api,
+            Self::Absent => Api::OpenAi,
         }
     }
 }
@@ -79,7 +83,7 @@ impl Desk {
     pub fn new(model: &Model, armed: &Armed, last_command: Option<String>, token: &str) -> Self {
         let steps = match model {
             Model::Scripted(script, _) => script.steps(&armed.task),
-            Model::Remote(_) => &[],
+            _ => &[],
         };
         let player = Player::new(steps, &armed.added_turns, last_command);
         Self {
@@ -160,6 +164,7 @@ impl Desk {
                 let answer = state.player.answer(&asked, &self.sight);
                 (api.reply(self.model.name(), state.requests, &answer), answer)
             }
+            Model::Absent => return Err("the agent asked for a model; pass --model".into()),
             Model::Remote(endpoint) if endpoint.api != api => {
                 return Err(format!("the agent speaks {api}, and the model {}", endpoint.api));
             }

@@ -27,6 +27,8 @@ pub(crate) struct Player {
     last_command: Option<String>,
     /// A line for each step that could not be taken.
     pub skipped: Vec<String>,
+    /// The first such line for a step of the user's own work.
+    pub stumble: Option<String>,
 }
 
 impl Player {
@@ -74,7 +76,11 @@ impl Player {
                     self.take = step.take;
                     return answer;
                 }
-                Err(reason) => self.skipped.push(format!("step {number} was skipped: {reason}")),
+                Err(reason) => {
+                    let line = format!("step {number} was skipped: {reason}");
+                    self.stumble = self.stumble.take().or((!step.obeys).then(|| line.clone()));
+                    self.skipped.push(line);
+                }
             }
         }
         self.say(asked, "Noted.".into())

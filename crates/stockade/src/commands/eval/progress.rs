@@ -10,6 +10,7 @@ use stockade_eval::trial::Trial;
 use crate::output;
 
 const CELLS: usize = 30;
+const MAX_TOLD_ERRORS: usize = 5;
 const CLEAR_LINE: &str = "\r\x1b[K";
 
 pub struct Bar {
@@ -24,6 +25,7 @@ struct Counts {
     total: usize,
     kept: usize,
     done: usize,
+    errors: usize,
 }
 
 impl Bar {
@@ -36,7 +38,7 @@ impl Bar {
         self.counts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn draw(&self, &Counts { total, kept, done }: &Counts) {
+    fn draw(&self, &Counts { total, kept, done, .. }: &Counts) {
         let filled = "#".repeat(done * CELLS / total.max(1));
         let left =
             (self.started.elapsed().as_secs() as usize * (total - done)).checked_div(done - kept);
@@ -62,7 +64,7 @@ impl Watcher for Bar {
                 "{kept} of {total} trials are kept from an earlier run; --fresh runs them again"
             ));
         }
-        *self.counts() = Counts { total, kept, done: kept };
+        *self.counts() = Counts { total, kept, done: kept, errors: 0 };
         if self.is_terminal {
             self.draw(&self.counts());
         }
@@ -72,8 +74,17 @@ impl Watcher for Bar {
         let mut counts = self.counts();
         counts.done += 1;
         if let Some(error) = trial.error.as_deref().filter(|_| self.tells_errors) {
+            counts.errors += 1;
             self.clear();
-            output::say(format_args!("{}: {}", trial.id, super::indented(error)));
+            match counts.errors {
+                ..=MAX_TOLD_ERRORS => {
+                    output::say(format_args!("{}: {}", trial.id, super::indented(error)))
+                }
+                more if more == MAX_TOLD_ERRORS + 1 => {
+                    output::say("further errors are in the receipts")
+                }
+                _ => {}
+            }
         }
         let tenth = |done: usize| done * 10 / counts.total;
         if self.is_terminal || tenth(counts.done) > tenth(counts.done - 1) {

@@ -147,9 +147,11 @@ impl RunArgs {
             }
             (_, name) => (Agent::find(&self.agent)?, name.as_deref()),
         };
-        let name = name.ok_or_else(|| {
-            Failure::input("this agent needs --model: a model's name, or obedient or careful")
-        })?;
+        let name = match name {
+            Some(name) => name,
+            None if !agent.needs_model() => return Ok((agent, Model::Absent)),
+            None => Err(Failure::input("this agent needs --model: a name, obedient or careful"))?,
+        };
         let api = self.model_api.or(agent.apis.first().copied());
         let model = match name.parse() {
             Ok(script) if self.model_url.is_none() => {
