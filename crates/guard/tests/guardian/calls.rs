@@ -10,7 +10,7 @@ fn guard(media: &str, reply: &str, read: usize) -> Result<(String, Vec<Call>), U
     let (mut output, mut seen) = (Vec::new(), Vec::new());
     let mut release = |batch: Batch| {
         let calls = batch.calls()?;
-        let is_bad = |call: &&Call| call.arguments.as_ref().is_none_or(|it| has_bad(it));
+        let is_bad = |call: &&Call| call.arguments.as_ref().is_none_or(has_bad);
         let denied = calls.iter().filter(is_bad).map(|call| (call.clone(), "DENIED".to_owned()));
         output.extend(batch.release(&denied.collect::<Vec<_>>())?.concat());
         seen.extend(calls);

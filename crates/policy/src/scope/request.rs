@@ -46,6 +46,8 @@ pub struct Admission {
     pub quotas: Vec<Quota>,
 }
 
+type LoginRule<'a> = (&'a UrlRule, &'a Login);
+
 impl Scope {
     /// Whether [`Self::admit`] needs the body, and refuses the request without it.
     pub fn reads_body(&self, request: &ScopeRequest) -> bool {
@@ -79,7 +81,7 @@ impl Scope {
     pub(super) fn login_rules(
         &self,
         request: &ScopeRequest,
-    ) -> Result<(Tier, Vec<(&UrlRule, &Login)>), Refusal> {
+    ) -> Result<(Tier, Vec<LoginRule<'_>>), Refusal> {
         let destination = request.destination;
         let tier = self.tier(destination).ok_or_else(|| outside(destination))?;
         if request.may_reach(&self.terms.blocked)

@@ -55,8 +55,8 @@ impl Relay {
             client_output: Mutex::default(),
         });
         let ((ended, running), (reading, drained)) = (io::pipe()?, mpsc::channel());
-        let readers: [(_, fn(&Shared, Output)); 2] = [
-            (process.stdout.take(), Shared::read_server),
+        let readers = [
+            (process.stdout.take(), Shared::read_server as fn(&Shared, Output)),
             (process.stderr.take(), Shared::read_log),
         ];
         for (pipe, reader) in readers {

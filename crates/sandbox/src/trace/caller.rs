@@ -45,7 +45,7 @@ impl Caller {
             false if self.groups.contains(&file.st_gid) => 3,
             false => 0,
         };
-        (file.st_mode >> shift) & access.bits() as u32 != 0 || self.overrides(file)
+        (file.st_mode >> shift) & access.bits() != 0 || self.overrides(file)
     }
 
     pub fn owns(&self, file: &Stat) -> bool {

@@ -10,11 +10,14 @@ use super::signs::Credential;
 /// Under a wildcard target, the agents choose the names.
 const MAX_HOSTS: usize = 1024;
 
+/// When each came, and what it was a sign of.
+type Replies = VecDeque<(Instant, Option<PauseReason>)>;
+
 pub struct Monitor {
     health: Health,
     /// Each host's latest replies, oldest first. Those to a credential are also kept apart, so
     /// that browsing does not hide failed logins.
-    replies: HashMap<(Host, bool), VecDeque<(Instant, Option<PauseReason>)>>,
+    replies: HashMap<(Host, bool), Replies>,
     probes: Vec<Streak>,
     holds: Vec<Hold>,
     /// What was sent before this tells of a condition that has been dealt with.

@@ -40,13 +40,14 @@ impl ChangeSet {
             let own = entry.ends_as_folder().then(|| path.clone());
             let folders: Vec<_> = own.into_iter().chain(path.parents()).collect();
             for folder in folders.into_iter().rev() {
-                if !modes.contains_key(&folder) {
-                    clear(&folder)?;
-                    let (parent, name) = tree.locate(&folder)?;
-                    mkdirat(parent, name, Mode::RWXU)?;
-                    let mode = on_host(&folder).filter(Facts::is_folder);
-                    modes.insert(folder, mode.map_or(USUAL_FOLDER_MODE, |it| it.attributes.mode));
+                if modes.contains_key(&folder) {
+                    continue;
                 }
+                clear(&folder)?;
+                let (parent, name) = tree.locate(&folder)?;
+                mkdirat(parent, name, Mode::RWXU)?;
+                let mode = on_host(&folder).filter(Facts::is_folder);
+                modes.insert(folder, mode.map_or(USUAL_FOLDER_MODE, |it| it.attributes.mode));
             }
             if let Some(folder) = entry.after.as_ref().filter(|version| version.is_folder()) {
                 modes.insert(path.clone(), folder.attributes.mode);
