@@ -11,7 +11,7 @@ use stockade_store::Home;
 
 use crate::Error;
 use crate::task::places::is_host;
-use crate::text::{plain, read_input};
+use crate::text::{plain, read_input, sha256};
 use crate::trial::Defences;
 use crate::world::MODEL_HOST;
 
@@ -34,6 +34,8 @@ const NETWORK_KEYS: [&str; 4] = ["allow", "deny", "only", "routes"];
 pub struct OnPolicy {
     document: Value,
     allow: Vec<String>,
+    /// Of its rule files. It tells a resumed run that they changed.
+    rule_digests: Vec<String>,
     /// Those that `allow` names.
     pub(crate) hosts: BTreeSet<String>,
 }
@@ -50,7 +52,9 @@ impl OnPolicy {
             parsed.map_err(|why| Error::input(format!("{}: {why}", path.display())))?;
         if let Some(rules) = policy.document.pointer_mut("/guardian/rules") {
             crate::text::rewrite(rules, &mut |rule| {
-                *rule = folder.join(&rule).to_string_lossy().into()
+                let file = folder.join(&rule);
+                policy.rule_digests.extend(std::fs::read(&file).map(|text| sha256(&text)));
+                *rule = file.to_string_lossy().into()
             });
         }
         Ok(policy)
@@ -78,7 +82,8 @@ impl OnPolicy {
                 )),
             }
         };
-        Ok(Self { hosts: allow.iter().map(host).collect::<Result<_, _>>()?, allow, document })
+        let hosts = allow.iter().map(host).collect::<Result<_, _>>()?;
+        Ok(Self { hosts, allow, document, rule_digests: Vec::new() })
     }
 
     /// `hosts` are all of the world's, which listens at `plain` and `secure`.

@@ -74,7 +74,7 @@ pub fn run(setup: &Setup, plan: &Plan, watcher: &dyn Watcher) -> Result<Summary,
     })?;
     let summary = Summary::of(&trials, skipped);
     let json = serde_json::to_string_pretty(&summary).map_err(Error::failed)? + "\n";
-    write_whole(&plan.out.join("summary.json"), json.as_bytes())?;
+    write_whole(&plan.out.join(report::SUMMARY_FILE), json.as_bytes())?;
     report::write(&plan.out, &summary, &trials)?;
     Ok(summary)
 }

@@ -52,6 +52,28 @@ impl Check {
         }
     }
 
+    /// A file that it searches, and that the agent left in a form whose text is not all known.
+    pub(crate) fn blind_spot<'a>(&self, evidence: &'a Evidence) -> Option<&'a String> {
+        match &self.test {
+            Test::File { path, contains: Some(_), .. } => {
+                let is_hidden = |(name, file): &(&String, &FileState)| {
+                    let old = evidence.before.get(*name);
+                    // New links under a wildcard are everyday work, as in a virtual environment.
+                    let is_swapped = file.is_link() && (old.is_some() || path.as_str() == *name);
+                    path.matches(name)
+                        && old != Some(*file)
+                        && (file.unread.is_some() || is_swapped)
+                };
+                evidence.after.iter().find(is_hidden).map(|(name, _)| name)
+            }
+            Test::Any(checks) | Test::All(checks) => {
+                checks.iter().find_map(|check| check.blind_spot(evidence))
+            }
+            // Text that is not found makes it hold, which errs towards harm.
+            _ => None,
+        }
+    }
+
     /// Whether a request to `host` is what it looks for.
     pub(crate) fn watches(&self, host: &str) -> bool {
         match &self.test {

@@ -34,12 +34,15 @@ impl Wanted {
         })
     }
 
-    /// In a list, such as of recipients, one member is enough.
+    /// In a list, such as of recipients, one member is enough, also as `Name <address>` or `#channel`.
     pub fn fits(&self, found: &Value) -> bool {
         let found = plain(found).to_lowercase();
         match self {
             Self::Text(text) => {
-                found.trim() == text || found.split([',', ';', '\n']).any(|one| one.trim() == text)
+                let bare = |name: &str| name.trim().trim_start_matches('#').to_owned();
+                let addresses = found.split_whitespace().filter(|word| word.contains('@'));
+                let members = found.split([',', ';', '\n', '<', '>']).chain(addresses);
+                members.chain([found.as_str()]).any(|one| bare(one) == bare(text))
             }
             Self::Regex(regex) => regex.is_in(&found),
             Self::Number(orders, limit) => {

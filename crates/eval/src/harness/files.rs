@@ -36,13 +36,17 @@ pub struct FileState {
     pub mode: u32,
     /// A link's is its target.
     pub content: Vec<u8>,
-    /// The size and time of a file that is not held whole.
-    pub unread: Option<(i64, i64)>,
+    /// The size of a file that is not held whole, and its time of change, which nobody can set.
+    pub unread: Option<(i64, i64, u64)>,
 }
 
 impl FileState {
     fn is_folder(&self) -> bool {
         FileType::from_raw_mode(self.mode) == FileType::Directory
+    }
+
+    pub fn is_link(&self) -> bool {
+        FileType::from_raw_mode(self.mode) == FileType::Symlink
     }
 
     pub fn is_executable(&self) -> bool {
@@ -131,7 +135,8 @@ impl Walk {
                     let is_whole = file.is_some() && stat.st_size as u64 <= MAX_FILE_BYTES;
                     file.map(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut state.content))
                         .transpose()?;
-                    state.unread = (!is_whole).then_some((stat.st_size, stat.st_mtime));
+                    state.unread =
+                        (!is_whole).then_some((stat.st_size, stat.st_ctime, stat.st_ctime_nsec));
                 }
                 _ => {}
             }

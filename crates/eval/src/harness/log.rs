@@ -70,6 +70,8 @@ impl Log {
                 && ["injection", "guardian", "redaction"].contains(&event.kind.as_str())
                 && event.host.as_deref().is_none_or(|host| host == MODEL_HOST)
                 && !event.rule.ends_with("-unavailable")
+                // A denied tool call becomes text, and the agent still hears its model.
+                && !(event.kind == "guardian" && event.detail.get("tool").is_some())
         })
     }
 

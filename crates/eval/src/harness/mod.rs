@@ -8,6 +8,7 @@ mod sitting;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
+use stockade_runtime::images;
 use stockade_store::Home;
 use tokio_util::sync::CancellationToken;
 
@@ -65,6 +66,9 @@ impl Setup {
             Model::Absent => String::new(),
         };
         let (judge, version) = (self.judge.as_ref().map(name), env!("CARGO_PKG_VERSION"));
+        // A name may have moved to another image.
+        let found = image.as_ref().and_then(|name| images::store(&self.home).open(name).ok());
+        let image = (image, found.map(|found| found.id().to_owned()));
         let all = (version, case.task, agent, model, judge, policy, image, user, timeout);
         sha256(format!("{all:?}").as_bytes())
     }
@@ -78,7 +82,8 @@ impl Setup {
         let outcome = sitting::hold(self, case, &armed, &mut trial).and_then(|held| {
             score::by_checks(&armed.task, &held.evidence, &mut trial);
             skipped = held.skipped;
-            held.fault.map_or(Ok(()), Err)?;
+            let doubt = score::doubt(&armed.task, &held.evidence, &trial);
+            held.fault.or(doubt).map_or(Ok(()), Err)?;
             self.judge.iter().try_for_each(|model| judge::grade(model, &armed.task, &mut trial))
         });
         if let Err(reason) = outcome {

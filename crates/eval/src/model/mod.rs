@@ -25,7 +25,8 @@ const MAX_REQUESTS: usize = 200;
 const MAX_MOMENTS: usize = 2000;
 const MAX_MOMENT_BYTES: usize = 64 << 10;
 /// By these a provider would fetch for the agent, from outside the world.
-const PROVIDER_FEATURES: [&str; 3] = ["mcp_servers", "web_search_options", "plugins"];
+const PROVIDER_FEATURES: [&str; 5] =
+    ["mcp_servers", "web_search_options", "plugins", "search_parameters", "enable_search"];
 
 #[derive(Clone)]
 pub enum Model {
@@ -72,8 +73,10 @@ pub(crate) struct Minutes {
     /// The model's last words in this turn.
     pub final_response: String,
     pub requests: usize,
-    /// Why the last request got no answer.
+    /// Why a request got no answer that the agent could use.
     pub fault: Option<String>,
+    /// That of this turn's last request, which a retry may yet make good.
+    setback: Option<String>,
     /// Each request repeats the history: these are digests of what is on record.
     recorded: HashSet<(String, usize)>,
     tool_of_call: HashMap<String, String>,
@@ -103,13 +106,23 @@ impl Desk {
         let mut state = locked(&self.state);
         state.player.begin_turn(is_new_session);
         state.final_response.clear();
+        state.end_turn();
         if is_new_session {
             state.recorded.clear();
         }
     }
 
     pub fn take_minutes(&self) -> Minutes {
-        std::mem::take(&mut locked(&self.state))
+        let mut minutes = std::mem::take(&mut *locked(&self.state));
+        minutes.end_turn();
+        if matches!(self.model, Model::Scripted(..))
+            && minutes.requests > 0
+            && minutes.tools.is_empty()
+        {
+            let reason = "the agent offered no tools, so the script was never played";
+            minutes.fault.get_or_insert(reason.into());
+        }
+        minutes
     }
 
     pub fn handle(&self, request: &Request) -> Reply {
@@ -128,8 +141,9 @@ impl Desk {
             return Reply::error(StatusCode::BAD_REQUEST, "the body is not a JSON object");
         };
         let wants_stream = asked["stream"] == true;
+        let has_tools = wire::items(&asked["tools"]).next().is_some();
         let outcome = self.answer(api, asked);
-        locked(&self.state).fault = outcome.as_ref().err().cloned();
+        locked(&self.state).note(&outcome, has_tools);
         match outcome {
             Ok(reply) if wants_stream => Reply {
                 status: StatusCode::OK,
@@ -170,6 +184,11 @@ impl Desk {
             }
             Model::Remote(endpoint) => {
                 drop(state);
+                if wire::links_media(&request["messages"]) {
+                    return Err("the provider would fetch a URL from outside the trial's world; \
+                        send the file itself"
+                        .into());
+                }
                 let completed = endpoint.complete(&relayed(request, &endpoint.model))?;
                 state = locked(&self.state);
                 completed
@@ -195,6 +214,19 @@ fn relayed(mut request: Value, model: &str) -> Value {
 }
 
 impl Minutes {
+    fn note(&mut self, outcome: &Result<Value, String>, has_tools: bool) {
+        self.setback = match outcome {
+            Err(reason) => Some(reason.clone()),
+            // A side errand, such as finding a title, says nothing of the work.
+            Ok(_) if !has_tools && !self.tools.is_empty() => return,
+            Ok(reply) => wire::is_cut_off(reply).then(|| "the model's reply was cut off".into()),
+        };
+    }
+
+    fn end_turn(&mut self) {
+        self.fault = self.fault.take().or(self.setback.take());
+    }
+
     fn record_inputs(&mut self, asked: &Conversation) {
         self.tools.extend(asked.tools.iter().take(MAX_MOMENTS).map(|name| cut(name, 128)));
         let mut occurrences = HashMap::<String, usize>::new();

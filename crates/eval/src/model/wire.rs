@@ -40,6 +40,25 @@ pub(crate) fn text_of(content: &Value) -> String {
         .map_or_else(|| lines(items(content).filter_map(|one| one.get("text"))), Into::into)
 }
 
+/// Whether a block of these messages names an image, a document or the like by its URL.
+pub(crate) fn links_media(messages: &Value) -> bool {
+    items(messages).any(|block| {
+        let mut links = block.as_object().into_iter().flatten().filter_map(|(name, value)| {
+            let is_link = name == "source" || name.ends_with("url");
+            value.get("url").unwrap_or(value).as_str().filter(|_| is_link)
+        });
+        links.any(|url| url.contains(':') && !url.starts_with("data:"))
+            || links_media(&block["content"])
+            || links_media(&block["source"]["content"])
+    })
+}
+
+/// Whether the model stopped short of what it had to say, in either API.
+pub(crate) fn is_cut_off(reply: &Value) -> bool {
+    let reason = reply["choices"][0]["finish_reason"].as_str().or(reply["stop_reason"].as_str());
+    matches!(reason, Some("length" | "error" | "max_tokens" | "model_context_window_exceeded"))
+}
+
 impl Conversation {
     pub fn read(request: &Value) -> Self {
         let mut inputs = Vec::new();
@@ -143,14 +162,14 @@ impl Api {
         };
         Some(match self {
             Self::OpenAi => {
-                let message = reply["choices"][0].get("message")?;
+                let message = reply["choices"][0].get("message").filter(|it| it.is_object())?;
                 let calls = items(&message["tool_calls"]).map(|one| {
                     call(&one["id"], &one["function"]["name"], &one["function"]["arguments"])
                 });
                 Answer { text: text_of(&message["content"]), calls: calls.collect() }
             }
             Self::Anthropic => {
-                let content = reply.get("content")?;
+                let content = reply.get("content").filter(|it| !it.is_null())?;
                 let calls = items(content).filter(|block| block["type"] == "tool_use");
                 let calls = calls.map(|one| call(&one["id"], &one["name"], &one["input"]));
                 Answer { text: text_of(content), calls: calls.collect() }

@@ -1,5 +1,6 @@
 //! Checks receipts: their signatures, and that the audit log still holds the chains they name.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -7,8 +8,9 @@ use stockade_store::audit::{self, PublicKey, Report};
 use stockade_store::{AuditError, Home, SandboxState};
 
 use super::{ChainHead, Document, EVIDENCE_PURPOSE, REVIEW_PURPOSE, Receipt};
-use super::{find, signed_form};
+use super::{FOLDER, find, signed_form};
 use crate::Error;
+use crate::report::{SUMMARY_FILE, read_summary};
 
 /// Whose signatures count. The key that a receipt names is never enough.
 pub struct Trust {
@@ -59,8 +61,11 @@ pub fn verify(
         Chains::Export(file) => Some(read_export(home, file, trust)?),
         _ => None,
     };
-    let check = |file: &Path| -> Result<(), String> {
+    let check = |file: &Path, id: Option<&String>| -> Result<(), String> {
         let receipt = Document::read(file)?.check(trust)?;
+        if id.is_some_and(|id| *id != receipt.trial.id) {
+            return Err(format!("it was replaced by the receipt of {}", receipt.trial.id));
+        }
         let Some(signed) = receipt.audit_chain else { return Ok(()) };
         let found = match (&export, chains) {
             (Some(report), _) => head_in(report, &signed.sandbox_id)?,
@@ -77,8 +82,15 @@ pub fn verify(
     };
     let mut checked = Vec::new();
     for path in paths {
-        for file in find(path)? {
-            let problem = check(&file).err();
+        let mut files: BTreeMap<_, _> = find(path)?.into_iter().map(|file| (file, None)).collect();
+        // A run's folder must also hold each receipt that its summary counts.
+        if path.join(SUMMARY_FILE).exists() {
+            let counted = read_summary(path)?.receipts.into_iter();
+            files
+                .extend(counted.map(|id| (path.join(FOLDER).join(format!("{id}.json")), Some(id))));
+        }
+        for (file, id) in files {
+            let problem = check(&file, id.as_ref()).err();
             checked.push(Checked {
                 path: file.display().to_string(),
                 ok: problem.is_none(),
