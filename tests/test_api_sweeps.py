@@ -15,7 +15,6 @@ from harness.process import PATIENCE
 
 pytestmark = only_as("user")
 
-OPEN_ROUTES = {"/healthz", "/health"}
 # For each route. Raise it for a longer search.
 EXAMPLES = int(os.environ.get("STOCKADE_FUZZ_EXAMPLES", "5"))
 TEMPLATE = {"base_image": "base", "envs": {"A": "b"}}
@@ -49,11 +48,13 @@ class Belongings:
         def make(route, body=None, **query):
             return http.post(route, json=body, params=query).raise_for_status().json()
 
-        sandbox = make("/sandboxes", {"metadata": {"mark": f"canary-of-{owner}"}})["sandbox_id"]
+        volume = make("/volumes/empty", name=f"canary-of-{owner}")["volume_id"]
+        request = {"volumes": [{"volume_id": volume, "mount_path": "/data"}]}
+        request["metadata"] = {"mark": f"canary-of-{owner}"}
+        sandbox = make("/sandboxes", request)["sandbox_id"]
         at, team = f"/sandboxes/{sandbox}", make("/teams", {"name": "default"})["team_id"]
         make(f"/teams/{team}/environments", {"name": "prod"})
         secret = {"name": f"canary-of-{owner}", "value": "canary-value-1234", "provider": "openai"}
-        volume = make("/volumes/empty", name=f"canary-of-{owner}")["volume_id"]
         http.put(f"/volumes/{volume}/files/raw", params=QUERY, content=b"kept").raise_for_status()
         make(f"{at}/files", {"path": "file", "data": "kept"})
         build = make("/templates/build", {"alias": f"canary-of-{owner}", "template": TEMPLATE})
@@ -143,7 +144,7 @@ def test_no_route_lets_one_owner_touch_anothers_things(server, document):
 
     for method, path in operations(document):
         status, _ = ask(document, nobody, method, path, filled(path, alice))
-        assert status == (200 if path in OPEN_ROUTES else 401), (method, path)
+        assert status == (200 if path == "/healthz" else 401), (method, path)
         if not slots(path) and method == "get":
             _, text = ask(document, bob.http, method, path, path)
             assert MARK not in text, path
@@ -170,11 +171,11 @@ def test_no_route_lets_one_owner_touch_anothers_things(server, document):
     assert bob.http.get(f"/sandboxes/{sandbox}/ports/80/").status_code == 404
     assert alice.state() == before
 
-    # The control: the same requests reach her things with her own key.
+    # The control: the same requests work with her own key. Engagements are the operator's.
     for method, path in owned:
         if not path.endswith(("/wait", "/pause", "/restore")):
             status, text = ask(document, alice.http, method, path, filled(path, alice))
-            assert status != 403, (method, path, text)
+            assert status != 403 or path.startswith("/engagements/"), (method, path, text)
             assert status != 404 or not re.search(r"no such (sandbox|volume|team)", text), path
 
 
