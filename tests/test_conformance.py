@@ -49,7 +49,7 @@ def test_a_terminal_resizes_and_interrupts(stockade):
     terminal.expect("40 120")
     terminal.send("\x03")
 
-    assert terminal.wait() == 130
+    assert terminal.wait() == 130, terminal.screen.text
     assert terminal.modes() == terminal.initial_modes
 
 
