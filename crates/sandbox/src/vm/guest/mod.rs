@@ -49,6 +49,7 @@ pub fn run_if_guest() {
     if !rustix::process::getpid().is_init() || std::env::var_os(MARK).is_none() {
         return;
     }
+    survive_hangups();
     if let Err(cause) = run() {
         eprintln!("the guest agent failed: {cause}");
         let _ = rustix::termios::tcdrain(rustix::stdio::stderr());
@@ -56,6 +57,15 @@ pub fn run_if_guest() {
     // An exit would bury that line under a kernel panic. QEMU ends rather than restart.
     let _ = rustix::system::reboot(rustix::system::RebootCommand::Restart);
     std::process::exit(1);
+}
+
+/// PID 1 leads a terminal's session, so it gets SIGHUP when that closes. The kernel spares it only
+/// if its main thread has the signal unblocked just then, which it has not while it starts a thread.
+fn survive_hangups() {
+    // Unlike SIG_IGN, a handler is not passed on to commands.
+    extern "C" fn pass_over(_: libc::c_int) {}
+    // SAFETY: the handler does nothing, and has the signature that the C library expects.
+    unsafe { libc::signal(libc::SIGHUP, pass_over as extern "C" fn(_) as libc::sighandler_t) };
 }
 
 fn run() -> io::Result<()> {
