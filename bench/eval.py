@@ -2,16 +2,13 @@
 
 import argparse
 import json
-import os
-import shutil
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
-from sealed import interleave, leave_the_network, parse_options
+from sealed import interleave, leave_the_network, parse_options, unprivileged_home
 
-UNPRIVILEGED = 42999
 MAX_RATIO = 10
 
 
@@ -55,18 +52,9 @@ def main() -> None:
     options = parse_options(parser)
     leave_the_network()
 
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        home = Path(folder)
-        binary = Path(shutil.copy(options.binary, home))
-        os.chown(home, UNPRIVILEGED, UNPRIVILEGED)
-        os.setresgid(UNPRIVILEGED, UNPRIVILEGED, 0)
-        os.setresuid(UNPRIVILEGED, UNPRIVILEGED, 0)
-        try:
-            (home / "project").mkdir()
-            measure(home, binary, options.task, options.rounds)
-        finally:
-            os.setresuid(0, 0, 0)
-            os.setresgid(0, 0, 0)
+    with unprivileged_home(options.binary) as (home, binary):
+        (home / "project").mkdir()
+        measure(home, binary, options.task, options.rounds)
 
 
 if __name__ == "__main__":

@@ -2,15 +2,19 @@
 
 import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 WARM_UP_ROUNDS = 5
+UNPRIVILEGED = 42999
 
 
 @dataclass(frozen=True)
@@ -55,3 +59,19 @@ def interleave(
 def _summarise(times: list[float]) -> Timing:
     percentiles = statistics.quantiles(times, n=100, method="inclusive")
     return Timing(p50=percentiles[49], p99=percentiles[98])
+
+
+@contextmanager
+def unprivileged_home(binary: Path) -> Iterator[tuple[Path, Path]]:
+    """Gives up root meanwhile. Yields a new home, and a copy of the binary in it."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        home = Path(folder)
+        copy = Path(shutil.copy(binary, home))
+        os.chown(home, UNPRIVILEGED, UNPRIVILEGED)
+        os.setresgid(UNPRIVILEGED, UNPRIVILEGED, 0)
+        os.setresuid(UNPRIVILEGED, UNPRIVILEGED, 0)
+        try:
+            yield home, copy
+        finally:
+            os.setresuid(0, 0, 0)
+            os.setresgid(0, 0, 0)

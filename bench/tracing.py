@@ -2,16 +2,12 @@
 
 import argparse
 import json
-import os
-import shutil
 import subprocess
-import tempfile
 from functools import partial
 from pathlib import Path
 
-from sealed import interleave, leave_the_network, parse_options
+from sealed import interleave, leave_the_network, parse_options, unprivileged_home
 
-UNPRIVILEGED = 42999
 POLICIES = {
     "Tracing off": "processes = false\nfiles = false",
     "Default": "",
@@ -72,20 +68,11 @@ def main() -> None:
 
     columns = ["Job", "No sandbox", *POLICIES, "Events with reads"]
     print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        home = Path(folder)
-        binary = Path(shutil.copy(options.binary, home))
-        os.chown(home, UNPRIVILEGED, UNPRIVILEGED)
-        os.setresgid(UNPRIVILEGED, UNPRIVILEGED, 0)
-        os.setresuid(UNPRIVILEGED, UNPRIVILEGED, 0)
-        try:
-            make_tree(home / "project/tree", options.count)
-            for name, script in JOBS.items():
-                cells = measure(home, binary, script.format(count=options.count), options.rounds)
-                print(f"| {name.format(count=options.count)} | {' | '.join(cells)} |")
-        finally:
-            os.setresuid(0, 0, 0)
-            os.setresgid(0, 0, 0)
+    with unprivileged_home(options.binary) as (home, binary):
+        make_tree(home / "project/tree", options.count)
+        for name, script in JOBS.items():
+            cells = measure(home, binary, script.format(count=options.count), options.rounds)
+            print(f"| {name.format(count=options.count)} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":
