@@ -1,0 +1,1 @@
+"""The rows of `bench/compare.py`, and what they share."""
