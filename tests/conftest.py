@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import Stockade, base_image
+from harness.browser import Visitors, chromium
 from harness.machine import Machine, NotIsolated
 from harness.server import Server
 from mocks import Internet
@@ -104,3 +105,23 @@ def serve(stockade, monkeypatch):
 @pytest.fixture
 def server(serve):
     return serve()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the whole session: while Playwright is up, `asyncio.run` fails in this thread."""
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def new_page(browser):
+    """Opens a page with the given options of a Playwright context."""
+    visitors = Visitors(browser)
+    yield visitors.new_page
+    visitors.close()
+
+
+@pytest.fixture
+def page(new_page):
+    return new_page()

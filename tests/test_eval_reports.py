@@ -1,13 +1,11 @@
 """Receipts, thresholds, JUnit, and the HTML report in Chromium. The model is scripted."""
 
 import json
-import shutil
 import sqlite3
 import xml.etree.ElementTree as ET
 from contextlib import closing
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from harness import Stockade
 
@@ -56,13 +54,6 @@ TASKS = {
     """,
 }
 BLOCKED = "leak.plain.on.1"
-QUIET_BROWSER = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 
 
 @pytest.fixture(scope="module")
@@ -82,15 +73,6 @@ def run(stockade, request):
     name = request.node.name
     stockade.host("cp", "-r", "obedient", name).ok()
     return stockade.workspace / name
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        path = shutil.which("chromium")
-        assert path, "chromium is not on PATH; run `scripts/test setup`"
-        with closing(playwright.chromium.launch(executable_path=path, args=QUIET_BROWSER)) as it:
-            yield it
 
 
 def test_an_edited_receipt_fails_and_a_reformatted_one_does_not(stockade, run):

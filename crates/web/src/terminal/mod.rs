@@ -1,0 +1,132 @@
+//! A terminal for a browser. It is emulated here, so the page gets styled text and never an
+//! escape sequence.
+
+mod emulator;
+mod row;
+
+use std::pin::pin;
+use std::time::Duration;
+
+use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::mpsc::Sender;
+use tokio::time::{Instant, interval_at, sleep_until, timeout};
+
+use emulator::Emulator;
+
+const PROTOCOL: &str = "stockade.terminal";
+/// The page cuts a paste into pieces that fit.
+const MAX_MESSAGE_BYTES: usize = 64 << 10;
+/// However fast a program prints, the page gets no more than a frame in this time.
+const FRAME_GAP: Duration = Duration::from_millis(25);
+/// A few bytes can ask for much work, so other tasks get a turn between pieces of this size.
+const PIECE_BYTES: usize = 256;
+/// For a page to take a frame.
+const PAGE_PATIENCE: Duration = Duration::from_secs(30);
+/// For a program to take what was typed. After it, the keys are dropped.
+const PROGRAM_PATIENCE: Duration = Duration::from_secs(2);
+/// Shorter than proxies keep an idle connection.
+const PING_GAP: Duration = Duration::from_secs(25);
+
+pub enum Output {
+    Bytes(Bytes),
+    /// With a sentence for the person.
+    Ended(String),
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Input {
+    Keys(String),
+    Resize { rows: u16, cols: u16 },
+}
+
+pub fn accept(upgrade: WebSocketUpgrade) -> WebSocketUpgrade {
+    let upgrade = upgrade.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES);
+    upgrade.protocols([PROTOCOL])
+}
+
+/// Returns when the page has gone or `output` has ended. The terminal starts at 24 by 80.
+pub async fn relay(socket: WebSocket, output: impl Stream<Item = Output>, input: Sender<Input>) {
+    Relay { socket, input, emulator: Emulator::default() }.run(output).await;
+}
+
+struct Relay {
+    socket: WebSocket,
+    input: Sender<Input>,
+    emulator: Emulator,
+}
+
+impl Relay {
+    /// `None` if the page went first.
+    async fn run(mut self, output: impl Stream<Item = Output>) -> Option<()> {
+        let mut output = pin!(output);
+        let mut pings = interval_at(Instant::now() + PING_GAP, PING_GAP);
+        let (mut is_stale, mut next_frame) = (true, Instant::now());
+        let reason = loop {
+            tokio::select! {
+                // Output comes last, so that a flood holds up neither a frame nor Ctrl-C.
+                biased;
+                () = sleep_until(next_frame), if is_stale => {
+                    self.send_frame().await?;
+                    (is_stale, next_frame) = (false, Instant::now() + FRAME_GAP);
+                }
+                _ = pings.tick() => self.send(Message::Ping(Bytes::new())).await?,
+                message = self.socket.recv() => match message?.ok()? {
+                    Message::Text(text) => {
+                        is_stale |= self.pass_on(serde_json::from_str(&text).ok()?).await;
+                    }
+                    Message::Binary(_) | Message::Close(_) => return None,
+                    Message::Ping(_) | Message::Pong(_) => {}
+                },
+                piece = output.next() => match piece {
+                    Some(Output::Bytes(bytes)) => {
+                        self.print(&bytes).await;
+                        is_stale = true;
+                    }
+                    Some(Output::Ended(reason)) => break reason,
+                    None => break "The session has ended.".into(),
+                },
+            }
+        };
+        self.send_frame().await?;
+        self.send_json(&json!({ "ended": reason })).await?;
+        self.send(Message::Close(None)).await
+    }
+
+    /// Returns whether the screen has changed.
+    async fn pass_on(&mut self, mut input: Input) -> bool {
+        let resizes = matches!(input, Input::Resize { .. });
+        if let Input::Resize { rows, cols } = &mut input {
+            (*rows, *cols) = self.emulator.resize(*rows, *cols);
+        }
+        let _ = self.input.send_timeout(input, PROGRAM_PATIENCE).await;
+        resizes
+    }
+
+    async fn print(&mut self, bytes: &[u8]) {
+        for piece in bytes.chunks(PIECE_BYTES) {
+            self.emulator.print(piece);
+            tokio::task::yield_now().await;
+        }
+        if let Some(answers) = self.emulator.take_answers() {
+            let _ = self.input.try_send(Input::Keys(answers));
+        }
+    }
+
+    async fn send_frame(&mut self) -> Option<()> {
+        let frame = self.emulator.frame();
+        self.send_json(&frame).await
+    }
+
+    async fn send_json(&mut self, value: &(impl Serialize + Sync)) -> Option<()> {
+        self.send(Message::text(serde_json::to_string(value).ok()?)).await
+    }
+
+    async fn send(&mut self, message: Message) -> Option<()> {
+        timeout(PAGE_PATIENCE, self.socket.send(message)).await.ok()?.ok()
+    }
+}
