@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from comparison import tables
+from comparison import chat, download, small_requests, tables
 from comparison.bench import Bench, Row, WrongResult
 from sealed import leave_the_network, parse_options
 
@@ -15,7 +15,11 @@ PROJECT = Path(__file__).resolve().parent.parent
 PAGE = PROJECT / "docs/performance.md"
 TOOLS = PROJECT / "target/bench-tools"
 # In the order of their lines in the tables.
-ROWS: dict[str, Row] = {}
+ROWS: dict[str, Row] = {
+    "requests": small_requests.ROW,
+    "download": download.ROW,
+    "chat": chat.ROW,
+}
 
 
 def measure(row: Row, binary: Path, quick: bool) -> list[tables.Line]:

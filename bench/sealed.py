@@ -53,10 +53,10 @@ def interleave(
             started = time.perf_counter()
             contender()
             samples[name].append((time.perf_counter() - started) * 1000)
-    return {name: _summarise(times[WARM_UP_ROUNDS:]) for name, times in samples.items()}
+    return {name: summarise(times[WARM_UP_ROUNDS:]) for name, times in samples.items()}
 
 
-def _summarise(times: list[float]) -> Timing:
+def summarise(times: list[float]) -> Timing:
     percentiles = statistics.quantiles(times, n=100, method="inclusive")
     return Timing(p50=percentiles[49], p99=percentiles[98])
 
