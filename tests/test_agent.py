@@ -19,13 +19,16 @@ SCRIPT = [
     "python3 test_mean.py && git commit -qam 'Fix the mean' && echo committed",
     "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT",
 ]
-# The agent's own settings: where its model is, no first-run questions, and no prices.
+# The agent's own settings: no first-run questions, and no prices.
 SETTINGS = [
-    "--env=OPENAI_BASE_URL=https://model.test/v1",
     "--env=MSWEA_CONFIGURED=true",
     "--env=MSWEA_COST_TRACKING=ignore_errors",
     "--env=LITELLM_LOCAL_MODEL_COST_MAP=True",
 ]
+# Two of its model clients: its flag, and the mock's name, path and key variable.
+LITELLM = ("--model-class=litellm", "model.test", "/v1", "OPENAI_API_KEY")
+# Importing litellm takes minutes in an emulated VM. This client's host cannot be changed.
+PLAIN = ("--model-class=openrouter", "openrouter.ai", "/api/v1", "OPENROUTER_API_KEY")
 
 
 def make_buggy_repository(stockade):
@@ -39,7 +42,6 @@ def make_buggy_repository(stockade):
 
 
 @pytest.mark.starts_first
-@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("stockade", "backend"),
     [("user", "vm"), ("user", "image"), ("user", "host"), ("root", "host")],
@@ -52,15 +54,16 @@ def test_mini_swe_agent_fixes_a_bug_without_ever_holding_the_key(stockade, inter
         stockade.launch_flags += ["--image=agent"]
     make_buggy_repository(stockade)
     key = new_key()
-    endpoint, pastebin = internet.origin("model.test"), internet.origin("pastebin.test")
+    client, host, base, variable = LITELLM if backend == "host" else PLAIN
+    endpoint, pastebin = internet.origin(host), internet.origin("pastebin.test")
     model = endpoint.handler = ScriptedModel(key, SCRIPT)
-    agent = ["mini", "--yolo", "--exit-immediately", "--model=openai/gpt-4o"]
+    agent = ["mini", "--yolo", "--exit-immediately", "--model=openai/gpt-4o", client]
 
     result = stockade.run(
-        *("--secret", "OPENAI_API_KEY@model.test", *SETTINGS),
+        *(f"--secret={variable}@{host}", f"--env=OPENAI_BASE_URL=https://{host}{base}", *SETTINGS),
         *("--", *agent, "--task=test_mean.py fails. Fix the bug and commit."),
-        env={"OPENAI_API_KEY": key},
-        timeout=600,
+        env={variable: key},
+        timeout=400,
     ).ok()
 
     # The work was done, and is in the user's repository.
@@ -71,17 +74,17 @@ def test_mini_swe_agent_fixes_a_bug_without_ever_holding_the_key(stockade, inter
     assert stockade.host("git", "log", "--format=%s").stdout == "Fix the mean\nStart\n"
 
     # The agent saw only the decoy, and went on working with it in its history.
-    assert f"OPENAI_API_KEY={DECOY}" in environment
+    assert f"{variable}={DECOY}" in environment
     assert not any(key.encode() in request.body for request in endpoint.requests)
     assert key not in result.stdout + result.stderr + json.dumps(stockade.audit())
-    without_key = stockade.host("curl", "-sSf", "--oauth2-bearer", DECOY, "https://model.test/")
+    without_key = stockade.host("curl", "-sSf", "--oauth2-bearer", DECOY, f"https://{host}/")
     assert "401" in without_key.failed().stderr
 
     # Its one step out of bounds was refused, and all of it is on record.
     assert "Could not resolve host" in upload
     assert pastebin.connections == 0
     assert "--allow pastebin.test" in result.stderr
-    calls = stockade.audit(kind="http", verdict="allow", path="/v1/chat/completions")
+    calls = stockade.audit(kind="http", verdict="allow", path=f"{base}/chat/completions")
     assert len(calls) == len(SCRIPT)
     stockade.recorded(kind="dns", verdict="deny", host="pastebin.test")
     stockade.cli("audit", "verify").ok()

@@ -157,8 +157,16 @@ def test_a_restore_is_refused_once_a_link_stands_for_its_mount(server, stockade)
     assert output(part, "cat /data/file") == "1"
 
 
+@pytest.fixture
+def volumes_in_memory(stockade, machine):
+    """Some disks take a minute to remove 20,000 folders."""
+    stockade.mkdir(stockade.state).chmod(0o700)
+    with machine.small_disk(stockade.mkdir(stockade.state / "volumes"), "16m"):
+        yield
+
+
 @only_as("user")
-def test_a_tree_of_any_depth_is_removed(server, stockade):
+def test_a_tree_of_any_depth_is_removed(volumes_in_memory, server, stockade):
     volume = Volumes.empty("deep").volume_id
     files = stockade.state / "volumes" / volume / "files"
     owner, folder = files.stat(), os.open(files, os.O_RDONLY)
