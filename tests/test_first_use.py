@@ -3,8 +3,11 @@
 import json
 import re
 import shlex
+from pathlib import Path
 
 import pytest
+
+PACKAGED_PROFILE = Path(__file__).parent.parent / "packaging/apparmor-profile"
 
 
 def test_the_demo_shows_real_evidence_and_leaves_nothing(stockade):
@@ -66,8 +69,9 @@ def test_apparmor_is_named_with_a_profile_and_nothing_runs(stockade):
     doctor = restricted(stockade, setting, 1, stockade.binary, "doctor")
 
     assert (refused.status, doctor.status) == (125, 1)
+    profile = PACKAGED_PROFILE.read_text().replace("/usr/bin/stockade", str(stockade.binary))
     for text in (refused.stderr, doctor.stdout):
-        assert f'profile stockade "{stockade.binary}" flags=(unconfined) {{\n  userns,' in text
+        assert profile in text
         assert "apparmor_parser" in text
     assert "AppArmor restricts" not in restricted(stockade, setting, 0, *command).stderr
     assert not (stockade.workspace / "ran").exists()
