@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from comparison import chat, download, small_requests, tables
+from comparison import chat, download, growth, project, small_requests, startup, tables
 from comparison.bench import Bench, Row, WrongResult
 from sealed import leave_the_network, parse_options
 
@@ -16,9 +16,12 @@ PAGE = PROJECT / "docs/performance.md"
 TOOLS = PROJECT / "target/bench-tools"
 # In the order of their lines in the tables.
 ROWS: dict[str, Row] = {
+    "startup": startup.ROW,
     "requests": small_requests.ROW,
     "download": download.ROW,
     "chat": chat.ROW,
+    "project": project.ROW,
+    "growth": growth.ROW,
 }
 
 

@@ -8,9 +8,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from sealed import interleave, leave_the_network, parse_options
+from sealed import ACCOUNTS, interleave, leave_the_network, parse_options
 
-ACCOUNTS = {"unprivileged": 42999, "root": 0}
 FILES_PER_FOLDER = 25
 CONTENT = "".join(f"line {number}\n" for number in range(100))
 # The kernel tears namespaces down in the background. This keeps that out of the next start.

@@ -15,6 +15,7 @@ from pathlib import Path
 
 WARM_UP_ROUNDS = 5
 UNPRIVILEGED = 42999
+ACCOUNTS = {"unprivileged": UNPRIVILEGED, "root": 0}
 
 
 @dataclass(frozen=True)
@@ -62,16 +63,28 @@ def summarise(times: list[float]) -> Timing:
 
 
 @contextmanager
+def acting_as(uid: int) -> Iterator[None]:
+    """Changing user in each child would force a slow fork, which would pad every figure."""
+    former = os.geteuid()
+
+    def become(new: int) -> None:
+        os.setresuid(0, 0, 0)
+        os.setresgid(new, new, 0)
+        os.setresuid(new, new, 0)
+
+    become(uid)
+    try:
+        yield
+    finally:
+        become(former)
+
+
+@contextmanager
 def unprivileged_home(binary: Path) -> Iterator[tuple[Path, Path]]:
     """Gives up root meanwhile. Yields a new home, and a copy of the binary in it."""
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         home = Path(folder)
         copy = Path(shutil.copy(binary, home))
         os.chown(home, UNPRIVILEGED, UNPRIVILEGED)
-        os.setresgid(UNPRIVILEGED, UNPRIVILEGED, 0)
-        os.setresuid(UNPRIVILEGED, UNPRIVILEGED, 0)
-        try:
+        with acting_as(UNPRIVILEGED):
             yield home, copy
-        finally:
-            os.setresuid(0, 0, 0)
-            os.setresgid(0, 0, 0)

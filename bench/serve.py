@@ -18,8 +18,8 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
-from sealed import interleave, leave_the_network, parse_options
-from startup import ACCOUNTS, bubblewrap
+from comparison.startup import bubblewrap
+from sealed import ACCOUNTS, acting_as, interleave, leave_the_network, parse_options
 
 KEY = "benchmark"
 # For the pool to be refilled, and for the kernel to tear namespaces down.
@@ -136,23 +136,6 @@ def kernel_kib() -> int:
 def fields(path: Path) -> dict[str, int]:
     rows = [line.split() for line in path.read_text().splitlines() if line.endswith(" kB")]
     return {name.rstrip(":"): int(value) for name, value, _ in rows}
-
-
-@contextmanager
-def acting_as(uid: int) -> Iterator[None]:
-    """Changing user in each child would force a slow fork, which would pad bubblewrap's figure."""
-    former = os.geteuid()
-
-    def become(new: int) -> None:
-        os.setresuid(0, 0, 0)
-        os.setresgid(new, new, 0)
-        os.setresuid(new, new, 0)
-
-    become(uid)
-    try:
-        yield
-    finally:
-        become(former)
 
 
 def main() -> None:

@@ -13,6 +13,17 @@ def children(pid: int) -> list[int]:
     return [int(child) for file in lists for child in file.read_text().split()]
 
 
+def family(pid: int) -> list[int]:
+    return [pid, *(member for child in children(pid) for member in family(child))]
+
+
+def proportional_megabytes(pids: Iterable[int]) -> float:
+    """What is resident now. A page that several processes share is divided among them."""
+    rollups = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
+    sizes = (size for rollup in rollups for size in re.findall(r"\bPss:\s+(\d+)", rollup))
+    return sum(map(int, sizes)) * 1024 / MB
+
+
 def peak_megabytes(pids: Iterable[int]) -> float:
     """The sum of each one's highest resident size, which includes the pages of its program."""
     statuses = (Path(f"/proc/{pid}/status").read_text() for pid in pids)
