@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import only_as
 from mocks import registries
 from mocks.git_server import GitServer
 
@@ -147,3 +148,15 @@ def test_go(stockade, internet):
 
     assert registries.CONTENT in (cache / f"{module}@v1.0.0/canary.go").read_text()
     assert_intercepted(stockade, origin, f"/{module}/@v/v1.0.0.zip")
+
+
+@only_as("user")
+def test_node_is_spared_the_hosts_roots_unless_it_may_need_them(stockade):
+    def roots(*flags, **options):
+        script = 'grep -c BEGIN "$NODE_EXTRA_CA_CERTS"; grep -c BEGIN "$SSL_CERT_FILE"'
+        return stockade.sh(script, *flags, **options).ok().stdout.split()
+
+    for_node, whole = roots()
+    assert for_node == "1" != whole
+    assert roots(stockade.policy('network.passthrough = ["pinned.test"]')) == [whole, whole]
+    assert roots(env={"NODE_EXTRA_CA_CERTS": "/company.pem"}) == [whole, whole]

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from harness import only_as
+
 
 def test_home_and_tmp_are_fresh_and_the_system_is_read_only(stockade):
     stockade.write(stockade.home / ".ssh/id_ed25519", "canary")
@@ -57,6 +59,18 @@ def test_mounts_are_read_only_unless_asked(stockade):
     stockade.sh("echo more >> /one", f"--mount={data}/file:/one:rw").ok()
 
     assert [path.read_text() for path in data.iterdir()] == ["textmore\n"]
+
+
+@only_as("user")
+def test_a_mount_that_cannot_be_made_is_explained(stockade):
+    source = stockade.write(stockade.folder / "data/file", "canary").parent
+
+    refused = stockade.run(f"--mount={source}:/usr/share/absent", "--", "true")
+
+    assert refused.status == 125
+    assert "set up /usr/share/absent in the sandbox" in refused.stderr
+    assert "needs a target that already exists" in refused.stderr
+    assert stockade.sh("cat /data/file", f"--mount={source}:/data").ok().stdout == "canary"
 
 
 def test_a_mount_does_not_follow_a_link_that_an_agent_could_have_made(stockade):

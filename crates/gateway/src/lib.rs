@@ -45,5 +45,7 @@ pub use mcp::{Delivery, McpFilter};
 pub use scope::{ApprovedHours, UnknownZone};
 pub use secrets::{Secrets, SecretsError};
 pub use stages::screening::{DangerousCommand, Scorer, Scorers, UnknownLabel};
-pub use trust_bundle::{JAVA_KEYSTORE_PATHS, SYSTEM_BUNDLE_PATHS, TrustBundle, TrustBundleError};
+pub use trust_bundle::{
+    AddedRoots, JAVA_KEYSTORE_PATHS, SYSTEM_BUNDLE_PATHS, TrustBundle, TrustBundleError,
+};
 pub use upstream::{UpstreamProxy, UpstreamProxyError, keep_sandboxes_from};

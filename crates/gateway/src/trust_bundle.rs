@@ -65,32 +65,58 @@ pub struct TrustBundle {
     pub java_keystore: Vec<u8>,
 }
 
+/// What Stockade adds to the host's roots, as DER: any extra ones, and then the sandbox's CA.
+pub struct AddedRoots(Vec<Vec<u8>>);
+
+impl AddedRoots {
+    pub fn new(ca_der: &[u8], extra_pem: &[u8]) -> Result<Self, TrustBundleError> {
+        let (mut reader, mut roots) = (PemReader::new(), Vec::new());
+        while let Some(block) = reader.next_block(extra_pem) {
+            let damaged = TrustBundleError::BadExtraCertificate(roots.len() + 1);
+            roots.push(reader.decode(&extra_pem[block]).ok_or(damaged)?.to_vec());
+        }
+        if roots.is_empty() && !extra_pem.trim_ascii().is_empty() {
+            return Err(TrustBundleError::NoExtraCertificate);
+        }
+        if !is_der_sequence(ca_der) {
+            return Err(TrustBundleError::BadAuthority);
+        }
+        roots.push(ca_der.to_vec());
+        Ok(Self(roots))
+    }
+
+    pub fn pem(&self) -> Vec<u8> {
+        let mut pem = Vec::new();
+        for text in self.0.iter().map(|der| STANDARD.encode(der)) {
+            let lines = text.as_bytes().chunks(PEM_LINE_BYTES);
+            for line in [BEGIN].into_iter().chain(lines).chain([END]) {
+                pem.extend_from_slice(line);
+                pem.push(b'\n');
+            }
+        }
+        pem
+    }
+}
+
 impl TrustBundle {
     /// The host's roots come from the first readable file with a certificate in it among
     /// `$SSL_CERT_FILE` and [`SYSTEM_BUNDLE_PATHS`]. A host with none contributes none.
-    pub fn new(ca_der: &[u8], extra_pem: &[u8]) -> Result<Self, TrustBundleError> {
+    pub fn new(added: &AddedRoots) -> Self {
         let chosen = std::env::var_os("SSL_CERT_FILE").map(PathBuf::from);
         let candidates =
             chosen.as_deref().into_iter().chain(SYSTEM_BUNDLE_PATHS.iter().map(Path::new));
-        Self::from_candidates(candidates, ca_der, extra_pem)
+        Self::from_candidates(candidates, added)
     }
 
-    fn from_candidates<'a>(
-        candidates: impl Iterator<Item = &'a Path>,
-        ca_der: &[u8],
-        extra_pem: &[u8],
-    ) -> Result<Self, TrustBundleError> {
-        let mut builder = candidates
+    fn from_candidates<'a>(candidates: impl Iterator<Item = &'a Path>, added: &AddedRoots) -> Self {
+        let Builder { mut pem, mut keystore } = candidates
             .filter_map(read_bundle)
             .map(Builder::from_host_bundle)
             .find(|builder| !builder.pem.is_empty())
             .unwrap_or_else(|| Builder::from_host_bundle(Vec::new()));
-        builder.add_extra(extra_pem)?;
-        if !is_der_sequence(ca_der) {
-            return Err(TrustBundleError::BadAuthority);
-        }
-        builder.add(ca_der);
-        Ok(Self { pem: builder.pem, java_keystore: builder.keystore.finish() })
+        pem.extend(added.pem());
+        added.0.iter().for_each(|der| keystore.add(der));
+        Self { pem, java_keystore: keystore.finish() }
     }
 }
 
@@ -121,30 +147,6 @@ impl Builder {
         }
         pem.truncate(kept);
         Self { pem, keystore }
-    }
-
-    fn add_extra(&mut self, pem: &[u8]) -> Result<(), TrustBundleError> {
-        let mut reader = PemReader::new();
-        let mut count = 0;
-        while let Some(block) = reader.next_block(pem) {
-            count += 1;
-            self.add(
-                reader.decode(&pem[block]).ok_or(TrustBundleError::BadExtraCertificate(count))?,
-            );
-        }
-        if count == 0 && !pem.trim_ascii().is_empty() {
-            return Err(TrustBundleError::NoExtraCertificate);
-        }
-        Ok(())
-    }
-
-    fn add(&mut self, der: &[u8]) {
-        self.keystore.add(der);
-        let text = STANDARD.encode(der);
-        for line in [BEGIN].into_iter().chain(text.as_bytes().chunks(PEM_LINE_BYTES)).chain([END]) {
-            self.pem.extend_from_slice(line);
-            self.pem.push(b'\n');
-        }
     }
 }
 

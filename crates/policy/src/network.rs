@@ -237,6 +237,10 @@ impl NetworkPolicy {
         self.learn
     }
 
+    pub fn has_passthrough(&self) -> bool {
+        !self.passthrough.is_empty()
+    }
+
     pub fn routes(&self) -> &[Route] {
         &self.routes
     }

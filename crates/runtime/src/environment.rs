@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use stockade_gateway::{JAVA_KEYSTORE_PATHS, SYSTEM_BUNDLE_PATHS, Secrets, TrustBundle};
-use stockade_policy::EnvSetting;
+use stockade_gateway::{
+    AddedRoots, JAVA_KEYSTORE_PATHS, SYSTEM_BUNDLE_PATHS, Secrets, TrustBundle,
+};
+use stockade_policy::{EnvSetting, Policy};
 use stockade_sandbox::{GeneratedFile, OWN_FOLDER};
 use stockade_store::VAULT_KEY_VARIABLE;
 
@@ -16,13 +18,12 @@ pub(crate) type Environment = BTreeMap<OsString, OsString>;
 /// Copied from the host. They describe the terminal and the time zone.
 const INHERITED: [&str; 6] = ["TERM", "COLORTERM", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "TZ"];
 /// Each runtime has its own name for "the roots to trust".
-const BUNDLE_VARIABLES: [&str; 12] = [
+const BUNDLE_VARIABLES: [&str; 11] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
     "REQUESTS_CA_BUNDLE",
     "PIP_CERT",
     "GIT_SSL_CAINFO",
-    "NODE_EXTRA_CA_CERTS",
     "DENO_CERT",
     "CARGO_HTTP_CAINFO",
     "AWS_CA_BUNDLE",
@@ -31,14 +32,27 @@ const BUNDLE_VARIABLES: [&str; 12] = [
     "NIX_SSL_CERT_FILE",
 ];
 const BUNDLE_FILE: &str = "ca-bundle.pem";
+const NODE_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
+const ADDED_ROOTS_FILE: &str = "added-roots.pem";
 const KEYSTORE_FILE: &str = "cacerts.p12";
 
-/// The files that make the guest trust the sandbox's CA.
-pub(crate) fn trust_files(bundle: TrustBundle) -> Vec<GeneratedFile> {
+/// The files that make the guest trust the sandbox's CA, with the whole bundle first.
+pub(crate) fn trust_files(added: &AddedRoots) -> Vec<GeneratedFile> {
+    let bundle = TrustBundle::new(added);
     vec![
         GeneratedFile::new(BUNDLE_FILE, bundle.pem, SYSTEM_BUNDLE_PATHS),
         GeneratedFile::new(KEYSTORE_FILE, bundle.java_keystore, JAVA_KEYSTORE_PATHS),
+        GeneratedFile::new(ADDED_ROOTS_FILE, added.pem(), &[]),
     ]
+}
+
+/// Node.js has the public roots built in, and every process of it would spend 60 ms on the whole
+/// bundle. It gets that only where it may need one of the host's private roots.
+fn roots_for_node(policy: &Policy) -> &'static str {
+    match policy.network.has_passthrough() || std::env::var_os(NODE_VARIABLE).is_some() {
+        true => BUNDLE_FILE,
+        false => ADDED_ROOTS_FILE,
+    }
 }
 
 /// The variables that policy passes in. A name with no value that the host lacks is an error.
@@ -86,6 +100,7 @@ pub(crate) fn refuse_brokered(
 /// `variables` come from the back end. Of two with one name, the later wins.
 pub(crate) fn build(
     sandbox_name: &str,
+    policy: &Policy,
     variables: Vec<(OsString, OsString)>,
     passed: Environment,
     secrets: &Secrets,
@@ -104,6 +119,8 @@ pub(crate) fn build(
     environment.extend(
         BUNDLE_VARIABLES.map(|name| (name.into(), format!("{OWN_FOLDER}/{BUNDLE_FILE}").into())),
     );
+    let for_node = format!("{OWN_FOLDER}/{}", roots_for_node(policy));
+    environment.insert(NODE_VARIABLE.into(), for_node.into());
     environment.extend(passed);
     environment
         .extend(secrets.guest_env().into_iter().map(|(name, decoy)| (name.into(), decoy.into())));

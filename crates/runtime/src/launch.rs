@@ -1,18 +1,21 @@
 //! From a policy to a sandbox with its wall, gateway and audit log up.
 
+use std::cell::OnceCell;
 use std::ffi::OsString;
+use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stockade_gateway::{
-    Authority, Gateway, GatewayConfig, Scorers, Secrets, TrustBundle, UpstreamProxy,
+    AddedRoots, Authority, Gateway, GatewayConfig, Scorers, Secrets, UpstreamProxy,
 };
 use stockade_guard::detect::NameFinder;
 use stockade_policy::Scope;
 use stockade_sandbox::host_image::{choose_workspace, user_home};
 use stockade_sandbox::wall::RaisedWall;
+use stockade_store::audit::OpeningLog;
 use stockade_store::{Chain, Event, Home, Kind, NewSandbox, Verdict};
 
 use crate::activity::{Activity, Subject};
@@ -53,6 +56,15 @@ struct Checked {
     published: Vec<PublishedPort>,
 }
 
+/// What a sandbox is built with.
+struct Parts<'a> {
+    authority: &'a Authority,
+    activity: &'a Arc<Activity>,
+    review: Option<&'a Live>,
+    /// Filled if the back end has time to spare.
+    tasks: &'a OnceCell<io::Result<Tasks>>,
+}
+
 impl Launch<'_> {
     /// Starts no command yet. Call it from a thread that outlives the sandbox: see [`crate::shared`].
     pub fn start(self) -> Result<Run, RuntimeError> {
@@ -63,7 +75,7 @@ impl Launch<'_> {
         let settings = &self.policy.policy.sandbox;
         let checked = self.check(resumed)?;
         let command = checked_command(self.command, &checked.secrets)?;
-        // The kernel makes the namespaces while the log is opened and the CA is made.
+        let log = OpeningLog::start(self.home);
         let starting = backend::begin(self.home, settings)?;
         allow_many_descriptors();
         let sources = Sources {
@@ -78,7 +90,7 @@ impl Launch<'_> {
             workspace: backend::has_workspace(settings).then(|| checked.workspace.clone()),
             command: known.command_mask().apply(command),
         };
-        let audit = Chain::begin(self.home, record)?;
+        let audit = Chain::begin_in(log, record, Default::default())?;
         self.bring_up(checked, starting, known, &audit).inspect_err(|error| {
             let event = Event::new(Kind::Sandbox, Verdict::Flag, "sandbox.failed");
             // The launch error is the one to report.
@@ -146,8 +158,14 @@ impl Launch<'_> {
         };
         let activity = Activity::new(subject, audit, known.command_mask(), &checked.secrets);
         let review = Live::begin(self.home, &self.policy, &checked.workspace, audit)?;
-        let built =
-            self.build_sandbox(&checked, starting, &authority, audit, &activity, review.as_ref());
+        let tasks = OnceCell::new();
+        let parts = Parts {
+            authority: &authority,
+            activity: &activity,
+            review: review.as_ref(),
+            tasks: &tasks,
+        };
+        let built = self.build_sandbox(&checked, starting, audit, parts);
         let Built { backend, wall, variables, mut warnings } = match built {
             Ok(built) => built,
             Err(error) => {
@@ -168,7 +186,8 @@ impl Launch<'_> {
         } = checked;
         let LoadedPolicy { policy, groups, extra_roots_pem, source, commons, .. } = self.policy;
 
-        let tasks = Tasks::new().map_err(RuntimeError::io("start the gateway's threads"))?;
+        let tasks = tasks.into_inner().unwrap_or_else(Tasks::new);
+        let tasks = tasks.map_err(RuntimeError::io("start the gateway's threads"))?;
         let context = tasks.enter();
         warnings.extend(redaction::names_warning(&policy.redact, names.is_some()));
         let gateway = Gateway::new(GatewayConfig {
@@ -212,7 +231,7 @@ impl Launch<'_> {
                 family,
                 vault_entries,
             },
-            environment: environment::build(audit.name(), variables, passed, &secrets),
+            environment: environment::build(audit.name(), &policy, variables, passed, &secrets),
             folder,
             state: Mutex::new(State { policy, paused_by: Vec::new() }),
             ended_by: OnceLock::new(),
@@ -256,13 +275,11 @@ impl Launch<'_> {
         &self,
         checked: &Checked,
         starting: Box<dyn Starting>,
-        authority: &Authority,
         audit: &Chain,
-        activity: &Arc<Activity>,
-        review: Option<&Live>,
+        Parts { authority, activity, review, tasks }: Parts<'_>,
     ) -> Result<Built, RuntimeError> {
         let LoadedPolicy { policy, file, extra_roots_pem, .. } = &self.policy;
-        let bundle = TrustBundle::new(authority.certificate_der(), extra_roots_pem)
+        let added_roots = AddedRoots::new(authority.certificate_der(), extra_roots_pem)
             .map_err(RuntimeError::part)?;
         let start = Event::new(Kind::Sandbox, Verdict::Allow, "sandbox.start")
             .detail("backend", starting.name())
@@ -279,17 +296,25 @@ impl Launch<'_> {
             workspace: &checked.workspace,
             review,
             program: self.command.first().map(OsString::as_os_str),
-            trust: environment::trust_files(bundle),
+            added_roots: &added_roots,
             packages,
             saved: checked.resumed.as_ref().map(|from| &*from.machine),
             adopts: checked.resumed.as_ref().is_some_and(|from| from.adopts),
             tracing: activity.tracing(&checked.user_home),
+            meanwhile: &|| _ = tasks.get_or_init(Tasks::new),
         })?;
         built.variables.extend(packages.iter().flat_map(|found| found.variables()));
         let limits = serde_json::json!(built.backend.limits());
         audit.note(built.backend.describe(start.detail("limits", limits)));
         Ok(built)
     }
+}
+
+/// Once there are threads, the kernel stalls them for an RCU grace period whenever the table of
+/// descriptors grows, first at 64. So call this before any is started.
+pub fn reserve_descriptors() {
+    const RESERVED: i32 = 1000;
+    let _ = rustix::io::fcntl_dupfd_cloexec(io::stdin(), RESERVED);
 }
 
 /// Each connection takes two. It comes after the sandbox is cloned, which keeps the caller's limit.

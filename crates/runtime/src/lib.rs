@@ -38,7 +38,7 @@ pub use error::RuntimeError;
 pub use handle::{
     Attached, Exec, FileError, FileReader, Files, Pipe, ProcessControl, SandboxHandle,
 };
-pub use launch::{Launch, allow_many_descriptors};
+pub use launch::{Launch, allow_many_descriptors, reserve_descriptors};
 pub use leftovers::clear_leftovers;
 pub use run::{Outcome, Run, Summary};
 pub use stockade_gateway::run_if_evaluator;

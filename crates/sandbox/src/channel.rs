@@ -1,6 +1,6 @@
 //! Length-prefixed messages over a Unix stream, with descriptors attached.
 
-use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -51,14 +51,32 @@ impl Channel {
         Ok((serde_json::from_slice(&bytes)?, fds))
     }
 
-    pub(crate) fn send_bytes(&self, bytes: &[u8], fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+    fn send_bytes(&self, bytes: &[u8], fds: &[BorrowedFd<'_>]) -> io::Result<()> {
         if bytes.len() > MAX_FRAME_BYTES {
             return Err(too_large());
         }
         send_all(&self.0, &[&(bytes.len() as u32).to_le_bytes(), bytes].concat(), fds)
     }
 
-    pub(crate) fn receive_bytes(&self) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
+    /// For [`Self::receive_file`]. Neither side copies the content in memory.
+    pub(crate) fn send_file(&self, content: &[u8]) -> io::Result<()> {
+        self.send(&content.len())?;
+        if content.is_empty() { Ok(()) } else { send_all(&self.0, content, &[]) }
+    }
+
+    pub(crate) fn receive_file(&self, file: &mut impl Write) -> io::Result<()> {
+        let mut buffer = [0; 16 << 10];
+        let mut left: usize = self.receive()?;
+        while left > 0 {
+            let part = left.min(buffer.len());
+            (&self.0).read_exact(&mut buffer[..part])?;
+            file.write_all(&buffer[..part])?;
+            left -= part;
+        }
+        Ok(())
+    }
+
+    fn receive_bytes(&self) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut prefix = [0; 4];
@@ -138,8 +156,6 @@ impl From<UnixStream> for Channel {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
     use super::*;
 
     #[test]
@@ -156,6 +172,20 @@ mod tests {
         let mut byte = [0];
         reader.read_exact(&mut byte).unwrap();
         assert_eq!(&byte, b"!");
+    }
+
+    #[test]
+    fn files_of_any_size_arrive_apart() {
+        let (near, far) = Channel::pair().unwrap();
+        let files = [vec![7; 1_000_001], Vec::new(), vec![8]];
+        std::thread::scope(|scope| {
+            scope.spawn(|| files.iter().for_each(|file| near.send_file(file).unwrap()));
+            for file in &files {
+                let mut received = Vec::new();
+                far.receive_file(&mut received).unwrap();
+                assert!(received == *file);
+            }
+        });
     }
 
     #[test]

@@ -25,7 +25,9 @@ struct Cli {
     command: Command,
 }
 
+// Deferred, so that a start builds the arguments of one command and not of all.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Take an offline tour in a real sandbox.
     Demo(demo::Args),

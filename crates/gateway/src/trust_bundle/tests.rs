@@ -31,10 +31,12 @@ fn holds_the_sound_certificates_and_nothing_else() {
 
     let candidates = paths.iter().map(PathBuf::as_path);
     let extra_pem = format!("\u{feff}{}{key}", extra.pem());
-    let bundle = TrustBundle::from_candidates(candidates, ca.der(), extra_pem.as_bytes()).unwrap();
+    let added = AddedRoots::new(ca.der(), extra_pem.as_bytes()).unwrap();
+    let bundle = TrustBundle::from_candidates(candidates, &added);
 
     let expected = roots.map(|root| root.cert.der().clone());
     assert_eq!(parsed(&bundle.pem), expected);
+    assert_eq!(parsed(&added.pem()), expected[3..]);
     let text = String::from_utf8(bundle.pem).unwrap();
     assert!(!text.contains("PRIVATE") && !text.contains("comment"));
     for der in &expected {
@@ -45,14 +47,15 @@ fn holds_the_sound_certificates_and_nothing_else() {
 #[test]
 fn a_host_without_a_bundle_gives_the_ca_alone() {
     let [ca] = certificates();
-    let bundle = TrustBundle::from_candidates([].into_iter(), ca.cert.der(), b"\n").unwrap();
+    let added = AddedRoots::new(ca.cert.der(), b"\n").unwrap();
+    let bundle = TrustBundle::from_candidates([].into_iter(), &added);
     assert_eq!(bundle.pem, ca.cert.pem().as_bytes());
 }
 
 #[test]
 fn bad_extra_roots_are_refused() {
     let [ca] = certificates();
-    let error = |der, extra| TrustBundle::from_candidates([].into_iter(), der, extra).err();
+    let error = |der, extra| AddedRoots::new(der, extra).err();
     let (der, twice) = (ca.cert.der(), ca.cert.pem().repeat(2).into_bytes());
     assert_eq!(error(der, &twice), None);
     let cut = &twice[..twice.len() - 40];

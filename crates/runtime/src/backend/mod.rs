@@ -11,6 +11,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use stockade_gateway::AddedRoots;
 use stockade_policy::{Isolation, Mount, Policy, SandboxSettings, WorkspaceMode};
 use stockade_sandbox::GeneratedFile;
 use stockade_sandbox::agent::{Command, Process, Streams};
@@ -121,14 +122,15 @@ pub(crate) struct Blueprint<'a> {
     pub review: Option<&'a Live>,
     /// The first word of the main command.
     pub program: Option<&'a OsStr>,
-    /// The files that make the guest trust the sandbox's CA.
-    pub trust: Vec<GeneratedFile>,
+    pub added_roots: &'a AddedRoots,
     pub packages: Option<&'a crate::packages::Packages>,
     /// A folder that [`Backend::save`] filled.
     pub saved: Option<&'a Path>,
     /// Whether the saved main command is wanted, rather than a new one.
     pub adopts: bool,
     pub tracing: Option<Tracing>,
+    /// The launch's own work, for a back end to call if it would otherwise only wait.
+    pub meanwhile: &'a dyn Fn(),
 }
 
 pub(crate) struct Built {
@@ -199,10 +201,12 @@ fn limits(settings: &SandboxSettings) -> Limits {
 }
 
 impl Blueprint<'_> {
-    /// All that is written for the guest, with the trusted roots first.
-    fn generated_files(&self) -> Vec<GeneratedFile> {
-        let settings = self.packages.iter().flat_map(|found| found.files());
-        self.trust.iter().cloned().chain(settings).collect()
+    fn trust_files(&self) -> Vec<GeneratedFile> {
+        crate::environment::trust_files(self.added_roots)
+    }
+
+    fn package_files(&self) -> impl Iterator<Item = GeneratedFile> {
+        self.packages.into_iter().flat_map(|found| found.files())
     }
 
     fn wall_plan(&self) -> WallPlan {

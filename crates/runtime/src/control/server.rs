@@ -1,5 +1,6 @@
 //! The supervisor's side of the control socket.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -52,7 +53,7 @@ impl Drop for ControlSocket {
 }
 
 /// Removes the sockets of killed supervisors. A sandbox is listed before it has a socket, so
-/// reading the folder first spares one that is just starting.
+/// reading the folder first spares one that is just starting. Begin a chain beforehand.
 pub(crate) fn sweep(home: &Home, folder: &Path) {
     let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let sockets: Vec<_> =
@@ -60,9 +61,10 @@ pub(crate) fn sweep(home: &Home, folder: &Path) {
     if sockets.is_empty() {
         return;
     }
-    let Ok(running) = sandboxes::list(home, false) else { return };
+    let Ok(ids) = sandboxes::unended_ids(home) else { return };
+    let in_use: HashSet<_> = ids.iter().map(|id| folder.join(socket_name(id))).collect();
     for socket in sockets {
-        if !running.iter().any(|sandbox| socket.ends_with(socket_name(&sandbox.id))) {
+        if !in_use.contains(&socket) {
             let _ = fs::remove_file(socket);
         }
     }

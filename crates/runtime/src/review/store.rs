@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use stockade_sandbox::transfer::{ChangeSet, Layer, read_versioned};
 use stockade_sandbox::{LockedFolder, WorkFolder};
-use stockade_store::Home;
+use stockade_store::{Home, sandboxes};
 
 use super::{Pending, Review, git_index};
 use crate::RuntimeError;
@@ -92,10 +92,12 @@ impl<'a> Reviews<'a> {
     }
 
     /// Records what crashed runs left, and returns the ended runs in `workspace`, oldest first.
-    /// It waits for nobody, and reads no list of changes that it need not.
+    /// It waits for nobody, and reads no list of changes that it need not. Begin a chain beforehand.
     pub(super) fn sweep(&self, workspace: &Path) -> Vec<(PathBuf, Pending)> {
         let mut ended = Vec::new();
-        for (folder, run) in self.records().into_iter().flatten() {
+        let running = sandboxes::unended_ids(self.home).unwrap_or_default();
+        let records = self.records().into_iter().flatten();
+        for (folder, run) in records.filter(|(_, run)| !running.contains(&run.id)) {
             let claim = Claim::take(&folder, |turn| Ok(turn.try_lock()?));
             let Ok(Claim { folder: Some(locked), _turn }) = claim else { continue };
             let is_settled = ChangeSet::is_in(&folder) && matches!(Layer::open(&folder), Ok(None));

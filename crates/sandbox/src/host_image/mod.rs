@@ -65,7 +65,7 @@ pub struct Layout {
 }
 
 impl HostImage<'_> {
-    pub fn layout(&self, trust: Vec<GeneratedFile>) -> Result<Layout> {
+    pub fn layout(&self, generated: Vec<GeneratedFile>) -> Result<Layout> {
         let mut entries = system_entries();
         entries.extend(
             SCRATCH_FOLDERS.map(|(path, mode)| Entry::new(path, Content::Scratch { mode })),
@@ -93,7 +93,7 @@ impl HostImage<'_> {
             entries.extend(masks::over_unreadable(Path::new("/etc")));
         }
         entries.extend(identity_files::entries(self));
-        entries.extend(trust.into_iter().flat_map(generated_entries));
+        entries.extend(generated.into_iter().flat_map(generated_entries));
         Ok(Layout { entries, variables, installs: installs.paths, missing: installs.missing })
     }
 
@@ -115,7 +115,7 @@ impl HostImage<'_> {
     }
 }
 
-fn generated_entries(file: GeneratedFile) -> Vec<Entry> {
+pub fn generated_entries(file: GeneratedFile) -> Vec<Entry> {
     let path = file.path();
     let replacements =
         file.replaces.iter().map(|target| Entry::new(target, Content::ReplacedBy(path.clone())));

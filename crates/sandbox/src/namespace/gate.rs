@@ -1,6 +1,5 @@
 //! The first process in the new namespaces, from its exec until it becomes the guest agent.
 
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
@@ -10,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::confine::{self, SocketGuard};
 use super::mounts::Trees;
-use super::plan::{Content, Plan};
+use super::plan::Plan;
 use super::spawn::{FILE_WORKER_NAME, GATE_CHANNEL_FD, GATE_NAME};
 use crate::channel::Channel;
 use crate::error::{Result, Step};
@@ -53,7 +52,8 @@ fn set_up(channel: &Channel) -> Result<()> {
     rustix::io::fcntl_setfd(channel, rustix::io::FdFlags::CLOEXEC).step("guard the channel")?;
     let _ = thread::set_name(GATE_NAME);
     report(&[])?;
-    let (orders, shifted_trees) = Orders::receive(channel).step("read the sandbox's plan")?;
+    let (orders, shifted_trees) =
+        channel.receive_with::<Orders>().step("read the sandbox's plan")?;
 
     // The supervisor loads the rules while the filesystem is being built.
     report(&GateSockets::create_for(orders.entrance, &orders.plan.wall)?.descriptors())?;
@@ -63,7 +63,7 @@ fn set_up(channel: &Channel) -> Result<()> {
     if orders.own_uid_range {
         leave_host_root().step("drop root")?;
     }
-    let mut handles = trees.assemble(&orders.plan, orders.rlimits.memory)?;
+    let mut handles = trees.assemble(&orders.plan, orders.rlimits.memory, channel)?;
     let broker_handles = confine::enter_guest(&orders, &handles[1])?;
     handles.extend(broker_handles);
     report(&handles.iter().map(AsFd::as_fd).collect::<Vec<_>>())
@@ -73,24 +73,4 @@ pub(super) fn leave_host_root() -> rustix::io::Result<()> {
     thread::set_thread_groups(&[])?;
     thread::set_thread_res_gid(Gid::ROOT, Gid::ROOT, Gid::ROOT)?;
     thread::set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT)
-}
-
-impl Orders {
-    pub fn send(&self, channel: &Channel, trees: &[OwnedFd]) -> io::Result<()> {
-        channel.send_with(self, &trees.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
-        self.plan.entries.iter().try_for_each(|entry| match &entry.content {
-            Content::File(bytes) => channel.send_bytes(bytes, &[]),
-            _ => Ok(()),
-        })
-    }
-
-    fn receive(channel: &Channel) -> io::Result<(Self, Vec<OwnedFd>)> {
-        let (mut orders, trees) = channel.receive_with::<Self>()?;
-        for entry in &mut orders.plan.entries {
-            if let Content::File(bytes) = &mut entry.content {
-                *bytes = channel.receive_bytes()?.0;
-            }
-        }
-        Ok((orders, trees))
-    }
 }

@@ -24,7 +24,7 @@ mod subordinate;
 mod usage;
 
 use std::fs::File;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
@@ -73,6 +73,13 @@ pub struct Starting {
     identity: HostIdentity,
     socket_guard: SocketGuard,
     tracing: Option<Tracing>,
+}
+
+/// A sandbox whose wall is up, and whose filesystem is being built.
+pub struct Building {
+    starting: Starting,
+    orders: gate::Orders,
+    wall: RaisedWall,
 }
 
 /// Dropping it kills every process inside and waits until they are gone.
@@ -126,15 +133,20 @@ impl Starting {
         plan: Plan,
         address_rules: &[(Ipv4Net, Ports)],
     ) -> Result<(Sandbox, RaisedWall)> {
-        self.finish_for(Entrance::Loopback, plan, address_rules)
+        self.build(plan, address_rules)?.finish(Vec::new(), || {})
     }
 
-    pub(crate) fn finish_for(
+    /// The first half of [`Self::finish`].
+    pub fn build(self, plan: Plan, address_rules: &[(Ipv4Net, Ports)]) -> Result<Building> {
+        self.build_for(Entrance::Loopback, plan, address_rules)
+    }
+
+    pub(crate) fn build_for(
         self,
         entrance: Entrance,
         plan: Plan,
         address_rules: &[(Ipv4Net, Ports)],
-    ) -> Result<(Sandbox, RaisedWall)> {
+    ) -> Result<Building> {
         self.await_step().map_err(restrictions::explain)?;
         self.identity.map_into(self.child.pid()).map_err(restrictions::explain)?;
         let trees = self.identity.shifted_trees(&plan.root, &plan.entries)?;
@@ -147,16 +159,35 @@ impl Starting {
             own_uid_range: self.identity.has_own_range(),
             traced: self.tracing.as_ref().map(|tracing| tracing.scope.traced).unwrap_or_default(),
         };
-        orders.send(&self.channel, &trees).step("instruct the gate")?;
+        let trees: Vec<_> = trees.iter().map(AsFd::as_fd).collect();
+        self.channel.send_with(&orders, &trees).step("instruct the gate")?;
 
         let sockets = self.await_step().map_err(restrictions::explain)?;
         let sockets = GateSockets::from_descriptors(entrance, &wall_plan, sockets)
             .step("take the gate's sockets")?;
         let wall = sockets.raise(&wall_plan, address_rules)?;
+        self.send_files(&orders.plan.entries).map_err(|cause| self.explain_silence(cause))?;
+        Ok(Building { starting: self, orders, wall })
+    }
 
-        let handles = self.await_step().map_err(restrictions::explain)?;
-        let sandbox = self.adopt(handles, &wall, &orders).step("take over the sandbox")?;
-        Ok((sandbox, wall))
+    fn send_files(&self, entries: &[Entry]) -> io::Result<()> {
+        entries.iter().try_for_each(|entry| match &entry.content {
+            Content::File(bytes) => self.channel.send_file(bytes),
+            _ => Ok(()),
+        })
+    }
+
+    /// A gate that has stopped listening has usually said why.
+    fn explain_silence(&self, cause: io::Error) -> SandboxError {
+        let unsent = || {
+            SandboxError::new(
+                format!("cannot send the sandbox its files: {cause}"),
+                "Run `stockade doctor`.",
+            )
+        };
+        let has_gone = matches!(cause.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset);
+        let said = has_gone.then(|| self.await_step().err()).flatten();
+        said.map_or_else(unsent, restrictions::explain)
     }
 
     fn await_step(&self) -> Result<Vec<OwnedFd>> {
@@ -208,6 +239,25 @@ impl Starting {
             socket_guard,
             identity,
         })
+    }
+}
+
+impl Building {
+    /// `last` follows the plan's entries, and holds only generated files and what they replace.
+    /// `meanwhile` runs while the guest is being confined.
+    pub fn finish(
+        self,
+        last: Vec<Entry>,
+        meanwhile: impl FnOnce(),
+    ) -> Result<(Sandbox, RaisedWall)> {
+        let Self { starting, orders, wall } = self;
+        let sent = starting.channel.send(&last).and_then(|()| starting.send_files(&last));
+        sent.map_err(|cause| starting.explain_silence(cause))?;
+        meanwhile();
+        drop(last);
+        let handles = starting.await_step().map_err(restrictions::explain)?;
+        let sandbox = starting.adopt(handles, &wall, &orders).step("take over the sandbox")?;
+        Ok((sandbox, wall))
     }
 }
 

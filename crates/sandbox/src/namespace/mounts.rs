@@ -16,7 +16,7 @@ use super::overlay::OverlayHandle;
 use super::owners::Owners;
 use super::plan::{Content, Entry, Plan, Root};
 use super::{Guest, overlay, packing};
-use crate::channel::next_fd;
+use crate::channel::{Channel, next_fd};
 use crate::error::{Result, SandboxError, Step};
 use crate::generated::OWN_FOLDER;
 
@@ -100,7 +100,13 @@ impl Trees {
     }
 
     /// Replaces the root. Returns the new `/dev/pts` and `/proc`, and any [`OverlayHandle`]'s parts.
-    pub fn assemble(self, plan: &Plan, memory_limit: Option<u64>) -> Result<Vec<OwnedFd>> {
+    /// The content of files comes from the `supervisor`, and so do the last entries.
+    pub fn assemble(
+        self,
+        plan: &Plan,
+        memory_limit: Option<u64>,
+        supervisor: &Channel,
+    ) -> Result<Vec<OwnedFd>> {
         let umask = rustix::process::umask(Mode::from_raw_mode(0o022));
         // The host's root goes first, so that no link in a shared folder can lead back to it.
         let root = new_filesystem(c"tmpfs", &[("mode", "755")], HARMLESS)
@@ -119,8 +125,8 @@ impl Trees {
         }
         let terminals = self.add_kernel_folders(&plan.root).step("fill /dev, /proc and /sys")?;
         let mut host = self.host.into_iter();
-        for Entry { target, content } in &plan.entries {
-            add(target, content, &mut host, layered.as_ref(), memory_limit)
+        let mut place = |Entry { target, content }: &Entry| -> Result<()> {
+            add(target, content, &mut host, layered.as_ref(), memory_limit, supervisor)
                 .step(format_args!("set up {} in the sandbox", target.display()))
                 .map_err(|error| {
                     error.with_remedy(
@@ -131,7 +137,11 @@ impl Trees {
             if self.image.is_some() && !content.shared_paths().is_empty() {
                 refuse_diverted_masks(target, &plan.entries)?;
             }
-        }
+            Ok(())
+        };
+        plan.entries.iter().try_for_each(&mut place)?;
+        let last: Vec<Entry> = supervisor.receive().step("read the rest of the sandbox's plan")?;
+        last.iter().try_for_each(place)?;
         if self.image.is_none() {
             set_attributes(&root, 0, Attr::MOUNT_ATTR_RDONLY, None)
                 .step("make the root read-only")?;
@@ -211,6 +221,7 @@ fn add(
     host: &mut impl Iterator<Item = OwnedFd>,
     layered: Option<&OverlayHandle>,
     memory_limit: Option<u64>,
+    supervisor: &Channel,
 ) -> io::Result<()> {
     match content {
         Content::System(_) | Content::Shared { .. } => attach(&next_fd(host)?, target),
@@ -235,7 +246,10 @@ fn add(
             }
             outcome => outcome,
         },
-        Content::File(bytes) => create_parent(target).and(fs::write(target, bytes)),
+        Content::File(_) => {
+            create_parent(target)?;
+            supervisor.receive_file(&mut File::create(target)?)
+        }
         Content::ReplacedBy(source) => cover(target, |_| source, Attr::MOUNT_ATTR_RDONLY),
         Content::Hidden => hide(target),
         Content::Pinned => cover(target, |_| target, Attr::empty()),

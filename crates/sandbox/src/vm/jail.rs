@@ -88,7 +88,8 @@ impl Jail {
         let (wall, address_rules) = order.network.unwrap_or_else(unused);
         let guest = Guest::ordinary();
         let plan = Plan { hostname: "qemu".into(), guest, wall, root: Root::Empty, entries };
-        let (sandbox, mut wall) = starting.finish_for(Entrance::Tap, plan, address_rules)?;
+        let (sandbox, mut wall) =
+            starting.build_for(Entrance::Tap, plan, address_rules)?.finish(Vec::new(), || {})?;
 
         let mut arguments = vec![kit.qemu.path.clone().into_os_string()];
         arguments

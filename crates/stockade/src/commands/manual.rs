@@ -67,10 +67,12 @@ mod tests {
 
     #[test]
     fn every_command_has_examples_that_parse() {
-        for command in Cli::command().get_subcommands().filter(|command| !command.is_hide_set()) {
+        let mut cli = Cli::command().disable_help_subcommand(true);
+        cli.build();
+        for command in cli.get_subcommands().filter(|command| !command.is_hide_set()) {
             assert_ne!(examples(command).len(), 0, "{} needs an example", command.get_name());
         }
-        for example in examples(&Cli::command()) {
+        for example in examples(&cli) {
             if let Err(error) = Cli::command().try_get_matches_from(&example) {
                 panic!("{example:?}: {error}");
             }

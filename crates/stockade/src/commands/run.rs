@@ -39,6 +39,7 @@ pub struct Args {
 }
 
 pub fn run(Args { options, quiet, command }: Args) -> Outcome {
+    stockade_runtime::reserve_descriptors();
     let console = Console::capture().map_err(Failure::launch)?;
     let home = Home::discover().map_err(Failure::launch)?;
     let current_folder = std::env::current_dir()

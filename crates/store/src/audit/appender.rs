@@ -2,13 +2,13 @@
 
 use super::event::{BoundedEvent, cut};
 use super::liveness::{HeldLock, Liveness, LockFile};
-use super::log::Log;
+use super::log::{Log, OpeningLog};
 use super::records::{Checkpoint, EventRow, SandboxRow};
 use super::signing::{Hash, Signer};
 use super::{AuditError, NewSandbox, names};
+use crate::StorageError;
 use crate::database::now;
 use crate::files::{self, FileIdentity};
-use crate::{Home, StorageError};
 
 /// A prompt given as an argument can be long; the rest of a longer command is left out.
 const MAX_COMMAND_BYTES: usize = 64 * 1024;
@@ -27,7 +27,7 @@ pub(super) struct Appender {
 
 impl Appender {
     /// Clears up after dead runs, then stores and signs the sandbox's record.
-    pub fn begin(home: &Home, name: String, new: NewSandbox) -> Result<Self, AuditError> {
+    pub fn begin(log: OpeningLog, name: String, new: NewSandbox) -> Result<Self, AuditError> {
         let mut sandbox = SandboxRow {
             number: 0,
             id: hex::encode(files::random::<8>()?),
@@ -38,7 +38,8 @@ impl Appender {
             command: command_json(new.command),
             started: now(),
         };
-        let log = Log::open_or_create(home)?;
+        let log = log.finish()?;
+        let home = &log.home;
         let identity = files::identity(&log.path)?;
         // Being the only writer also keeps two runs from taking one name.
         let (signer, lock, dead) = log.write(|| {

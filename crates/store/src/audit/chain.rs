@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::appender::Appender;
 use super::event::BoundedEvent;
 use super::writer::{Queue, Waiter, Writer};
-use super::{AuditError, Event, Tally, names};
+use super::{AuditError, Event, OpeningLog, Tally, names};
 use crate::Home;
 
 #[derive(Clone, Debug, Default)]
@@ -71,12 +71,20 @@ impl Chain {
 
     pub fn begin_with(
         home: &Home,
+        sandbox: NewSandbox,
+        limits: Limits,
+    ) -> Result<Self, AuditError> {
+        Self::begin_in(OpeningLog::unstarted(home), sandbox, limits)
+    }
+
+    pub fn begin_in(
+        log: OpeningLog,
         mut sandbox: NewSandbox,
         limits: Limits,
     ) -> Result<Self, AuditError> {
         let name = sandbox.name.take().map_or_else(names::generate, Ok)?;
         names::check(&name)?;
-        let appender = Appender::begin(home, name.clone(), sandbox)?;
+        let appender = Appender::begin(log, name.clone(), sandbox)?;
         let id = appender.sandbox.id.clone();
         let queue = Arc::new(Queue::new(limits));
         let writers_queue = Arc::clone(&queue);
@@ -149,6 +157,10 @@ impl Drop for Shared {
 /// Records what the user did outside any sandbox, as a sealed chain of one event.
 pub fn record_operator_action(home: &Home, event: Event) -> Result<(), AuditError> {
     let event = event.detail("uid", rustix::process::getuid().as_raw());
-    let appender = Appender::begin(home, names::OPERATOR.to_owned(), NewSandbox::default())?;
+    let appender = Appender::begin(
+        OpeningLog::unstarted(home),
+        names::OPERATOR.to_owned(),
+        NewSandbox::default(),
+    )?;
     appender.seal(iter::once(&BoundedEvent::new(event)))
 }

@@ -28,6 +28,7 @@ pub(super) enum Liveness {
 /// `live/NUMBER.ID.NAME`, which may or may not exist.
 pub(super) struct LockFile {
     pub number: i64,
+    pub id: String,
     pub name: String,
     path: PathBuf,
 }
@@ -44,7 +45,7 @@ impl LockFile {
         // A tampered record must not lead out of the folder, or to a name that cannot exist.
         let mut file = format!("{number}.{id}.{name}").replace(['/', '\0'], "_");
         file.truncate(file.floor_char_boundary(MAX_FILE_NAME_BYTES));
-        Self { number: *number, name: name.clone(), path: folder(home).join(file) }
+        Self { number: *number, id: id.clone(), name: name.clone(), path: folder(home).join(file) }
     }
 
     pub fn list(home: &Home) -> Result<Vec<Self>, StorageError> {
@@ -106,8 +107,8 @@ impl LockFile {
 
     fn parse(path: PathBuf) -> Option<Self> {
         let (number, rest) = path.file_name()?.to_str()?.split_once('.')?;
-        let (_id, name) = rest.split_once('.')?;
-        Some(Self { number: number.parse().ok()?, name: name.to_owned(), path })
+        let (id, name) = rest.split_once('.')?;
+        Some(Self { number: number.parse().ok()?, id: id.to_owned(), name: name.to_owned(), path })
     }
 }
 

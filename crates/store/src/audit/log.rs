@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
@@ -17,7 +18,7 @@ use crate::{Home, StorageError};
 const MAX_IDLE_WAL_BYTES: u64 = 1024 * 1024;
 
 const SCHEMA: Schema = Schema {
-    migrations: &[include_str!("v1.sql")],
+    migrations: &[include_str!("v1.sql"), include_str!("v2.sql")],
     configure: |connection| {
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         // A commit reaches the kernel but does not wait for the disk. A power cut can then lose
@@ -30,6 +31,32 @@ pub(super) struct Log {
     pub home: Home,
     pub path: PathBuf,
     pub connection: Connection,
+}
+
+/// Opening takes two milliseconds, which a launch can spend on something else.
+pub struct OpeningLog {
+    home: Home,
+    thread: Option<JoinHandle<Option<Log>>>,
+}
+
+impl OpeningLog {
+    /// Creates nothing, since the launch may yet be refused.
+    pub fn start(home: &Home) -> Self {
+        let theirs = home.clone();
+        let thread = Builder::new().spawn(move || Log::open(&theirs).ok().flatten());
+        Self { home: home.clone(), thread: thread.ok() }
+    }
+
+    /// For a caller with nothing else to do.
+    pub(super) fn unstarted(home: &Home) -> Self {
+        Self { home: home.clone(), thread: None }
+    }
+
+    /// After any failure it tries again here, which gives the error.
+    pub(super) fn finish(self) -> Result<Log, StorageError> {
+        let opened = self.thread.and_then(|thread| thread.join().ok().flatten());
+        opened.map_or_else(|| Log::open_or_create(&self.home), Ok)
+    }
 }
 
 impl Log {

@@ -28,6 +28,7 @@ pub use chain::{Chain, Limits, NewSandbox};
 pub use error::AuditError;
 pub use event::{Event, Kind, Verdict};
 pub use export::{export, verify_export};
+pub use log::OpeningLog;
 pub use notary::{Notary, Signature};
 pub use prune::{Pruned, prune};
 pub use query::{Filter, Reader, StoredEvent, events, last_position};

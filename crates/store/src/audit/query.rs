@@ -209,6 +209,11 @@ fn page_sql(filter: &Filter) -> String {
             "verdict <> 'allow' AND position > :position",
             "position",
         ),
+        (None, _) if filter.kind.is_some_and(|kind| kind != Kind::Http) => (
+            "events INDEXED BY events_by_kind CROSS JOIN sandboxes",
+            "kind <> 'http' AND position > :position",
+            "position",
+        ),
         (None, _) => {
             ("events NOT INDEXED CROSS JOIN sandboxes", "position > :position", "position")
         }

@@ -1,5 +1,6 @@
 //! The records of sandboxes, running and past.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -62,6 +63,12 @@ pub fn list(home: &Home, all: bool) -> Result<Vec<SandboxRecord>, AuditError> {
         }));
     }
     Ok(records)
+}
+
+/// The ids of the sandboxes that are running, or have crashed since a chain was last begun. It
+/// reads one folder, so a launch can afford it however many there are.
+pub fn unended_ids(home: &Home) -> Result<HashSet<String>, AuditError> {
+    Ok(LockFile::list(home)?.into_iter().map(|lock| lock.id).collect())
 }
 
 /// The running sandbox with this name or id.

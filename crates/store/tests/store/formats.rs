@@ -64,7 +64,7 @@ fn a_version_1_approval_is_read() {
 #[test]
 fn newer_databases_and_keys_are_refused() {
     let log = restore("audit");
-    log.execute("PRAGMA user_version = 2");
+    log.execute("PRAGMA user_version = 3");
     assert!(Chain::begin(&log.home, named("a")).unwrap_err().to_string().contains("upgrade"));
 
     let scratch = restore("vault");

@@ -42,6 +42,7 @@ fn every_mix_of_filters_agrees_with_filtering_by_hand() {
                 (None, None),
                 (None, Some(Verdict::Deny)),
                 (Some(Kind::Http), None),
+                (Some(Kind::Dns), None),
                 (Some(Kind::Http), Some(Verdict::Allow)),
             ] {
                 let expected = all.iter().filter(|event| {

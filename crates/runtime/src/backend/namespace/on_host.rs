@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use stockade_policy::{GuestUser, SandboxSettings};
-use stockade_sandbox::host_image::HostImage;
+use stockade_sandbox::host_image::{HostImage, generated_entries};
 use stockade_sandbox::namespace::{self, Content, Entry, Guest, Plan, Root, Sandbox};
 
 use super::{Files, Running};
@@ -43,7 +43,7 @@ impl Starting for OnHost {
             resolver: wall.gate_address(),
             shares_root: self.0.identity().shares_root(),
         }
-        .layout(blueprint.generated_files().into_iter().chain(masks).collect())?;
+        .layout(blueprint.package_files().chain(masks).collect())?;
         if let Some(tool) = settings.tools.iter().find(|tool| layout.missing.contains(&tool.into()))
         {
             return Err(RuntimeError::refused(
@@ -60,7 +60,10 @@ impl Starting for OnHost {
         let (hostname, warnings) = (blueprint.name.into(), super::identity_warnings(&self.0));
         let plan = Plan { hostname, guest, wall, root: Root::Kernel, entries: layout.entries };
         let starting = self.0.traced(blueprint.tracing.clone());
-        let (sandbox, wall) = starting.finish(plan, &blueprint.policy.network.address_rules())?;
+        let building = starting.build(plan, &blueprint.policy.network.address_rules())?;
+        // The bundles take as long to make as the mounts do.
+        let trust = blueprint.trust_files().into_iter().flat_map(generated_entries).collect();
+        let (sandbox, wall) = building.finish(trust, blueprint.meanwhile)?;
         blueprint.review.map(|review| review.attend(&sandbox)).transpose()?;
         let files = Files::Host(HostFiles { installs: layout.installs, own });
         let backend = Box::new(Running { sandbox, files });

@@ -36,7 +36,7 @@ impl Starting for OnImage {
             account,
             hostname: blueprint.name.into(),
             resolver: wall.gate_address(),
-            trust: blueprint.generated_files(),
+            trust: blueprint.trust_files().into_iter().chain(blueprint.package_files()).collect(),
             shared: shared.map(|entry| entry.target.clone()).collect(),
             folders: blueprint.policy.sandbox.folders.clone(),
         };

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use stockade_gateway::{Authority, TrustBundle};
+use stockade_gateway::{AddedRoots, Authority};
 use stockade_sandbox::probe::Check;
 pub use stockade_sandbox::vm::kit::KernelSource;
 use stockade_sandbox::vm::kit::Kit;
@@ -34,8 +34,8 @@ pub fn set_up(
     progress("Packing the image as a disk");
     image.disk()?;
     let authority = Authority::generate("setup").map_err(RuntimeError::part)?;
-    let bundle = TrustBundle::new(authority.certificate_der(), &[]).map_err(RuntimeError::part)?;
-    let trust = environment::trust_files(bundle);
+    let added = AddedRoots::new(authority.certificate_der(), &[]).map_err(RuntimeError::part)?;
+    let trust = environment::trust_files(&added);
     if emulate {
         let shape = Shape::new(None, None, None)?;
         return Ok(

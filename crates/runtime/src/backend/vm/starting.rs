@@ -86,9 +86,10 @@ impl Starting for Chosen {
     fn finish(self: Box<Self>, blueprint: Blueprint<'_>) -> Result<Built, RuntimeError> {
         let (home, policy) = (blueprint.home, blueprint.policy);
         let settings = &policy.sandbox;
+        let trust = blueprint.trust_files();
         let (snapshot, occupant, image) = match blueprint.saved {
             Some(folder) => self.saved(home, folder, settings)?,
-            None => self.booted(home, settings, &blueprint.trust)?,
+            None => self.booted(home, settings, &trust)?,
         };
         let entries = blueprint.shares()?.over_image(&occupant.account.home)?;
         let mut shares = shares(entries, home);
@@ -104,7 +105,7 @@ impl Starting for Chosen {
                 account: occupant.account.clone(),
                 hostname: blueprint.name.into(),
                 resolver: vm::RESOLVER,
-                trust: blueprint.generated_files(),
+                trust: trust.into_iter().chain(blueprint.package_files()).collect(),
                 shared: shares.iter().map(|share| share.target.clone()).collect(),
                 folders: settings.folders.clone(),
             },
