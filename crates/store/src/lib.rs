@@ -13,8 +13,8 @@ pub mod trust;
 mod vault;
 
 pub use audit::{
-    AuditError, Chain, Event, Kind, Limits, NewSandbox, RefusalGroup, StoredEvent, Tally, Verdict,
-    sandboxes,
+    AuditError, Chain, Event, Kind, Limits, NewSandbox, Receipt, RefusalGroup, StoredEvent, Tally,
+    Verdict, sandboxes,
 };
 pub use error::StorageError;
 pub use escape::{escape, escape_json};

@@ -106,8 +106,20 @@ impl Chain {
     /// Resolves once the event would survive `kill -9`. On an error, refuse the action.
     pub async fn record(&self, event: Event) -> Result<(), AuditError> {
         let (sender, stored) = oneshot::channel();
+        self.0.queue.push(event, Waiter::Patient(sender));
+        {
+            let _even_if_dropped = HurryOnDrop(&self.0.queue);
+            // A commit costs many times more than an event. Tasks that are ready get to share it.
+            tokio::task::yield_now().await;
+        }
+        Receipt(stored).stored().await
+    }
+
+    /// As `record`, for a caller that has other work to do while the event is being stored.
+    pub fn submit(&self, event: Event) -> Receipt {
+        let (sender, stored) = oneshot::channel();
         self.0.queue.push(event, Waiter::Task(sender));
-        stored.await.unwrap_or(Err(AuditError::Closed))
+        Receipt(stored)
     }
 
     /// As `record`, but blocks the thread.
@@ -131,6 +143,25 @@ impl Chain {
     /// Stores what is queued, then `last` and the final checkpoint. Blocks. Later events fail.
     pub fn seal(&self, last: Event) -> Result<Tally, AuditError> {
         self.0.stop_writer().ok_or(AuditError::Closed)?.seal(last, &self.0.queue)
+    }
+}
+
+/// For an event that is on its way into the log.
+#[must_use]
+pub struct Receipt(oneshot::Receiver<Result<(), AuditError>>);
+
+impl Receipt {
+    /// Resolves as [`Chain::record`] does.
+    pub async fn stored(self) -> Result<(), AuditError> {
+        self.0.await.unwrap_or(Err(AuditError::Closed))
+    }
+}
+
+struct HurryOnDrop<'a>(&'a Queue);
+
+impl Drop for HurryOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.hurry();
     }
 }
 

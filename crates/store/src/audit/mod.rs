@@ -24,7 +24,7 @@ mod verify;
 mod writer;
 
 pub use chain::record_operator_action;
-pub use chain::{Chain, Limits, NewSandbox};
+pub use chain::{Chain, Limits, NewSandbox, Receipt};
 pub use error::AuditError;
 pub use event::{Event, Kind, Verdict};
 pub use export::{export, verify_export};

@@ -19,6 +19,8 @@ type Stored = Result<(), AuditError>;
 /// Who waits for an event to be stored.
 pub(super) enum Waiter {
     Task(oneshot::Sender<Stored>),
+    /// A task that will call `hurry`, once others have had their turn to join its commit.
+    Patient(oneshot::Sender<Stored>),
     Thread(mpsc::SyncSender<Stored>),
     Nobody,
     /// Nor need it be stored at once.
@@ -29,7 +31,7 @@ impl Waiter {
     fn tell(self, outcome: Stored) {
         // A waiter that has gone away has abandoned its action too.
         match self {
-            Self::Task(sender) => drop(sender.send(outcome)),
+            Self::Task(sender) | Self::Patient(sender) => drop(sender.send(outcome)),
             Self::Thread(sender) => drop(sender.send(outcome)),
             Self::Nobody | Self::Unhurried => {}
         }
@@ -75,19 +77,34 @@ impl Queue {
         } else {
             state.quota_used += bytes as u64;
             state.waiting_bytes += bytes;
-            state.hurried |= !matches!(waiter, Waiter::Unhurried);
+            state.hurried |= !matches!(waiter, Waiter::Unhurried | Waiter::Patient(_));
+            let starts_gathering = state.waiting.is_empty() && matches!(waiter, Waiter::Unhurried);
             state.waiting.push((event, waiter));
-            let is_wanted = state.hurried || state.waiting.len() == 1;
-            let asleep = is_wanted && mem::take(&mut state.writer_asleep);
-            drop(state);
-            if asleep {
-                self.changed.notify_one();
+            if state.hurried || starts_gathering {
+                self.wake(state);
             }
             return;
         };
         state.lost += 1;
         drop(state);
         waiter.tell(Err(refusal));
+    }
+
+    /// Has what is waiting stored at once.
+    pub fn hurry(&self) {
+        let mut state = self.state();
+        if !state.waiting.is_empty() {
+            state.hurried = true;
+            self.wake(state);
+        }
+    }
+
+    fn wake(&self, mut state: MutexGuard<'_, State>) {
+        let asleep = mem::take(&mut state.writer_asleep);
+        drop(state);
+        if asleep {
+            self.changed.notify_one();
+        }
     }
 
     /// The writer stores what is waiting and stops.

@@ -1,4 +1,5 @@
 use std::fs;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use stockade_store::{AuditError, Chain, Limits, NewSandbox, SandboxState, sandboxes};
@@ -21,6 +22,27 @@ fn events_keep_their_order_and_the_seal_ends_the_chain() {
     assert!(matches!(chain.record_blocking(request(4)), Err(AuditError::Closed)));
     assert!(matches!(chain.seal(exit()), Err(AuditError::Closed)));
     scratch.assert_intact();
+}
+
+#[test]
+fn an_event_is_stored_though_its_task_is_dropped_while_others_might_join_the_commit() {
+    let scratch = Scratch::new();
+    let chain = scratch.begin("a");
+    let mut recording = Box::pin(chain.record(request(1)));
+    assert!(recording.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    drop(recording);
+    wait_until(|| scratch.events().len() == 1);
+}
+
+#[tokio::test]
+async fn a_receipt_stands_for_the_events_before_it_too() {
+    let scratch = Scratch::new();
+    let chain = scratch.begin("a");
+    chain.note_soon(request(1));
+    chain.submit(request(2)).stored().await.unwrap();
+    assert_eq!(scratch.events().len(), 2);
+    chain.seal(exit()).unwrap();
+    assert!(matches!(chain.submit(request(3)).stored().await, Err(AuditError::Closed)));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
