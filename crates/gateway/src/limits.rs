@@ -53,6 +53,8 @@ pub const TLS_HANDSHAKE: Duration = Duration::from_secs(30);
 /// Reads at the start of a connection that are acknowledged at once: enough for a TLS handshake.
 pub const PROMPT_ACKS: u8 = 4;
 pub const LEAF_CERTIFICATES: usize = 512;
+/// One read of a socket that has more waiting than was asked for. It is held only until it is used.
+pub const READ_AHEAD_BYTES: usize = 128 * KIB;
 /// One read of a relayed connection.
 pub const RELAY_BUFFER_BYTES: usize = 64 * KIB;
 
@@ -92,6 +94,10 @@ pub const WHOLE_BODY_BYTES: usize = 32 * MIB;
 pub const SMALL_BODY_BYTES: usize = MIB;
 /// Scanning this much takes about as long as handing it to another thread.
 pub const INLINE_SCAN_BYTES: usize = 8 * KIB;
+/// A conversation up to this size is parsed on the spot, which takes a fraction of a millisecond.
+pub const INLINE_PARSE_BYTES: usize = 256 * KIB;
+/// It is redacted there too, if the searches have no more than this to read that is new.
+pub const INLINE_NEW_BYTES: usize = 32 * KIB;
 /// Scans at once. Each may take several times its body in memory.
 pub const SCAN_THREADS: usize = 4;
 

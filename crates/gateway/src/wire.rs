@@ -1,13 +1,13 @@
 //! Byte streams: a TCP socket that can be aborted, and a stream with bytes put back in front.
 
 use std::io::{self, IoSlice};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes, BytesMut};
 use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use crate::control::{Lease, Resumption};
@@ -28,13 +28,43 @@ pub struct Socket {
     /// While the gateway is paused nothing is read, so open connections carry nothing either.
     waiting: Option<Resumption>,
     prompt_acks_left: u8,
+    /// Read, and not asked for yet. rustls asks for 4 KiB at a time, and a system call for each
+    /// would cost more than decrypting it.
+    ahead: BytesMut,
+    /// The last read took all that it had room for.
+    has_more: bool,
 }
 
 impl Socket {
     pub fn new(inner: TcpStream, lease: Lease) -> Self {
         // Failure means the peer has already gone, which the first read reports.
         let _ = inner.set_nodelay(true);
-        Self { inner, lease, waiting: None, prompt_acks_left: limits::PROMPT_ACKS }
+        let (ahead, prompt_acks_left) = (BytesMut::new(), limits::PROMPT_ACKS);
+        Self { inner, lease, waiting: None, prompt_acks_left, ahead, has_more: false }
+    }
+
+    fn poll_receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.has_more && buf.remaining() < limits::READ_AHEAD_BYTES / 2 {
+            ready!(self.inner.poll_read_ready(cx))?;
+            let mut ahead = BytesMut::with_capacity(limits::READ_AHEAD_BYTES);
+            ready!(pin!(self.inner.read_buf(&mut ahead)).poll(cx))?;
+            self.has_more = ahead.len() >= buf.remaining();
+            self.ahead = ahead;
+        } else {
+            ready!(Pin::new(&mut self.inner).poll_read(cx, buf))?;
+            self.has_more = buf.remaining() == 0;
+        }
+        if self.prompt_acks_left > 0 {
+            self.prompt_acks_left -= 1;
+            // We send nothing after a TLS 1.3 handshake, and a client with Nagle's algorithm on
+            // would hold its first request until the delayed ACK, 40 ms later.
+            let _ = SockRef::from(&self.inner).set_tcp_quickack(true);
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -59,12 +89,14 @@ impl AsyncRead for Socket {
             ready!(resumption.as_mut().poll(cx));
             self.waiting = None;
         }
-        ready!(Pin::new(&mut self.inner).poll_read(cx, buf))?;
-        if self.prompt_acks_left > 0 {
-            self.prompt_acks_left -= 1;
-            // We send nothing after a TLS 1.3 handshake, and a client with Nagle's algorithm on
-            // would hold its first request until the delayed ACK, 40 ms later.
-            let _ = SockRef::from(&self.inner).set_tcp_quickack(true);
+        if self.ahead.is_empty() {
+            ready!(self.poll_receive(cx, buf))?;
+        }
+        let length = self.ahead.len().min(buf.remaining());
+        buf.put_slice(&self.ahead[..length]);
+        self.ahead.advance(length);
+        if self.ahead.is_empty() {
+            self.ahead = BytesMut::new();
         }
         Poll::Ready(Ok(()))
     }

@@ -2,6 +2,7 @@
 
 pub mod action;
 pub mod body;
+pub mod cache;
 pub mod calls;
 pub mod code;
 mod decode;

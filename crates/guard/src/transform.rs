@@ -64,7 +64,7 @@ struct InRequest<'a> {
 }
 
 impl Visitor for InRequest<'_> {
-    fn enter(&mut self, range: Range<usize>) -> bool {
+    fn enter(&mut self, range: Range<usize>, _: Option<&str>) -> bool {
         let piece = self.shape.map(|shape| shape.piece_at(range.start));
         piece.is_none_or(|piece| piece.is_some_and(|piece| !piece.role.is_fixed()))
     }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 pub use fold::Lane;
 use serde_json::Value;
 use stockade_policy::Destination;
-use stockade_store::{AuditError, Chain, Event};
+use stockade_store::{AuditError, Chain, Event, Receipt};
 
 use crate::limits;
 use crate::scanning::Scanning;
@@ -34,8 +34,18 @@ impl Recorder {
         self.chain.record(self.scrubbed(event)).await
     }
 
+    /// The same, for a caller that has more to do before its action.
+    pub fn submit(&self, event: Event) -> Receipt {
+        self.chain.submit(self.scrubbed(event))
+    }
+
     pub fn note(&self, event: Event) {
         self.chain.note(self.scrubbed(event));
+    }
+
+    /// For one of several in a row, so that they share a commit.
+    pub fn note_soon(&self, event: Event) {
+        self.chain.note_soon(self.scrubbed(event));
     }
 
     /// For what a guest can cause in bulk and with no effect outside.

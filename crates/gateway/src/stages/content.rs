@@ -1,55 +1,23 @@
 //! Reads a request's body whole where it must or cheaply can, and tells whether it is for a model.
 
-use std::collections::BTreeSet;
-
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, Method, Request};
 use hyper::body::Body as _;
-use stockade_guard::body::{Document, Json, media_type};
-use stockade_guard::shapes::{Api, ModelRequest};
+use stockade_guard::body::media_type;
+use stockade_guard::shapes::Api;
 use stockade_guard::{DecodeError, Decoder};
 use stockade_policy::{Direction, ProviderTools};
 
 use super::decode::{decoded, forget_encoding};
 use super::exchange::unheld;
+use super::held::Content;
 use super::{Exchange, Stage};
 use crate::limits;
 use crate::rejection::{Rejection, rule};
 use crate::secrets::decoy::Credential;
 use crate::web::body::{Body, ReadError};
 use crate::web::{expect, headers};
-
-/// A whole body or WebSocket message, uncompressed.
-#[derive(Clone)]
-pub struct Content {
-    pub bytes: Bytes,
-    pub content_type: String,
-    pub is_model: bool,
-    pub provider_tools: BTreeSet<&'static str>,
-}
-
-impl Content {
-    /// `api` is told the content's JSON, if it is JSON.
-    pub fn new(
-        bytes: Bytes,
-        content_type: String,
-        api: impl FnOnce(Option<&Json>) -> Option<Api>,
-    ) -> (Self, Option<Api>) {
-        let document = Document::new(&bytes, &content_type);
-        let api = api(document.json());
-        let shape = document.json().filter(|_| api.is_some()).map(ModelRequest::read);
-        let provider_tools = shape.unwrap_or_default().provider_tools;
-        (Self { bytes, content_type, is_model: api.is_some(), provider_tools }, api)
-    }
-
-    /// Parses it, with its pieces if it is a model request. Call it through `Scanning::run`.
-    pub fn read<T>(&self, reader: impl FnOnce(&Document, Option<&ModelRequest>) -> T) -> T {
-        let document = Document::new(&self.bytes, &self.content_type);
-        let shape = document.json().filter(|_| self.is_model).map(ModelRequest::read);
-        reader(&document, shape.as_ref())
-    }
-}
 
 /// Sets `exchange.model`, and `exchange.content` if the body is held.
 pub struct ReadRequest;
@@ -84,7 +52,7 @@ impl Stage<Request<Body>> for ReadRequest {
             }
         };
         let content_type = headers::text(request.headers(), &CONTENT_TYPE).to_owned();
-        let size = bytes.len();
+        let size = Content::effort_to_parse(&bytes);
         let read = move || {
             Content::new(bytes, content_type, |json| {
                 Api::of_request(&path, json).filter(|_| is_post)
@@ -97,20 +65,18 @@ impl Stage<Request<Body>> for ReadRequest {
 }
 
 impl Exchange {
-    /// Makes `bytes` the request's body, uncompressed, in place of the held content.
+    /// Makes `content` the request's body, uncompressed.
     pub(super) fn replace_body(
         &mut self,
         request: &mut Request<Body>,
-        bytes: Bytes,
+        content: Content,
     ) -> Result<(), Rejection> {
-        let fields = request.headers_mut();
+        let (fields, bytes) = (request.headers_mut(), content.bytes());
         check_unsigned(fields)?;
         forget_encoding(fields);
         fields.insert(CONTENT_LENGTH, bytes.len().into());
         *request.body_mut() = Body::whole(bytes.clone());
-        if let Some(content) = &mut self.content {
-            content.bytes = bytes;
-        }
+        self.content = Some(content);
         Ok(())
     }
 

@@ -8,11 +8,11 @@ use stockade_policy::{
     Action, Bound, CanonicalPath, ConnectPermit, Direction, Policy, Quota, RequestPermit,
     SecretBinding, Treatment,
 };
-use stockade_store::{Event, Kind, SecretValue, Verdict};
+use stockade_store::{Event, Kind, Receipt, SecretValue, Verdict};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::attach::Edit;
-use super::content::Content;
+use super::held::Content;
 use super::redact::Reporter;
 use crate::connection::Connection;
 use crate::control::{Lease, Need};
@@ -44,6 +44,8 @@ pub struct Exchange {
     pub(super) content: Option<Content>,
     /// The body is held but cannot be decoded, and policy lets it go all the same.
     pub(super) is_unreadable: bool,
+    /// For what redaction found, which is stored while the later stages run.
+    pub(super) findings: Option<Receipt>,
     /// Why a stage cut off the request's body as it streamed.
     pub(super) stopped: Arc<OnceLock<Rejection>>,
     pub(super) restores: OnceLock<bool>,
@@ -86,6 +88,7 @@ impl Exchange {
             model: None,
             content: None,
             is_unreadable: false,
+            findings: None,
             stopped: Arc::default(),
             restores: OnceLock::new(),
             screens_reply: false,

@@ -79,7 +79,7 @@ impl Exchange {
 
 async fn whole_body(exchange: &Exchange, request: &mut Request<Body>) -> Result<Bytes, Rejection> {
     if let Some(content) = &exchange.content {
-        return Ok(content.bytes.clone());
+        return Ok(content.bytes().clone());
     }
     if request.body().is_end_stream() {
         return Ok(Bytes::new());

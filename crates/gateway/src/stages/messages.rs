@@ -5,8 +5,8 @@ use stockade_guard::calls::Event;
 use stockade_guard::redact::{Inspection, Place};
 use stockade_guard::reply::EventQueue;
 
-use super::content::Content;
 use super::guard_calls::CallGate;
+use super::held::Content;
 use super::screening::{Gate, screened};
 use super::{Exchange, provider_tools, redact, transform};
 use crate::rejection::Rejection;
@@ -34,20 +34,20 @@ impl<'a> OutboundMessages<'a> {
             None => exchange.inspection().await?,
         };
         inspection.update(scanning.known().await?);
-        let mut output = payload.clone();
-        if is_control {
+        let content = if is_control {
             inspection.fixed(Place::WebSocket, &payload);
+            None
         } else {
+            let (payload, effort) = (payload.clone(), payload.len());
             let read = move || Content::new(payload, String::new(), |_| model);
-            let (mut content, _) = scanning.run(output.len(), read).await?;
+            let (mut content, _) = scanning.run(effort, read).await?;
             provider_tools::screen(exchange, &content)?;
-            output = transform::transformed(exchange, content.clone()).await?.unwrap_or(output);
-            content.bytes = output.clone();
+            content = transform::transformed(exchange, content.clone()).await?.unwrap_or(content);
             let edited;
             (inspection, edited) =
-                redact::rewrite(exchange, inspection, Place::WebSocket, content).await?;
-            output = edited.unwrap_or(output);
-        }
+                redact::rewrite(exchange, inspection, Place::WebSocket, content.clone()).await?;
+            Some(edited.unwrap_or(content))
+        };
         let mut report = inspection.report();
         if self.has_sent_opaque {
             report.not_inspected.clear();
@@ -55,17 +55,9 @@ impl<'a> OutboundMessages<'a> {
         self.has_sent_opaque |= !report.not_inspected.is_empty();
         self.inspection = Some(inspection);
         exchange.reporter().tell(report).await?;
-        if !is_control {
-            let (content_type, is_model) = (String::new(), model.is_some());
-            let content = Content {
-                bytes: output.clone(),
-                content_type,
-                is_model,
-                provider_tools: Default::default(),
-            };
-            output = screened(exchange, content, false).await?.unwrap_or(output);
-        }
-        Ok(output)
+        let Some(content) = content else { return Ok(payload) };
+        let unscreened = content.bytes().clone();
+        Ok(screened(exchange, content, false).await?.unwrap_or(unscreened))
     }
 }
 

@@ -8,6 +8,7 @@ mod edit_reply;
 mod exchange;
 mod guard_calls;
 mod guard_request;
+mod held;
 mod messages;
 mod provider_tools;
 mod record;

@@ -4,7 +4,7 @@ use http::Request;
 use stockade_policy::ProviderTools;
 use stockade_store::{Event, Kind, Verdict};
 
-use super::content::Content;
+use super::held::Content;
 use super::{Exchange, Stage};
 use crate::rejection::{Rejection, rule};
 use crate::web::body::Body;

@@ -16,6 +16,9 @@ impl Stage<Request<Body>> for Record {
     }
 
     async fn apply(exchange: &mut Exchange, _: &mut Request<Body>) -> Result<(), Rejection> {
+        if let Some(findings) = exchange.findings.take() {
+            findings.stored().await?;
+        }
         let recorder = &exchange.core().recorder;
         for name in &exchange.secrets {
             if recorder.is_first_use(name, &exchange.connection.destination) {

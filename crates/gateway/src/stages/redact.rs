@@ -2,24 +2,25 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST, SEC_WEBSOCKET_PROTOCOL};
 use http::{HeaderMap, Request, Uri};
 use hyper::body::Body as _;
 use stockade_guard::body::{Document, Escaping, apply, media_type};
+use stockade_guard::cache::Allowance;
 use stockade_guard::redact::{Inspection, Place, Report, TooManyFinds, UploadScan};
-use stockade_store::Event;
+use stockade_store::{Event, Receipt};
 
-use super::content::{Content, check_unsigned, decoder};
+use super::content::{check_unsigned, decoder};
+use super::held::Content;
 use super::screen::refuses_others;
 use super::upload::scanned;
 use super::{Exchange, Stage};
 use crate::connection::Connection;
 use crate::rejection::{Rejection, rule};
-use crate::scanning;
 use crate::secrets::places;
 use crate::web::body::Body;
 use crate::web::headers;
+use crate::{limits, scanning};
 
 pub struct Redact;
 
@@ -42,10 +43,15 @@ impl Stage<Request<Body>> for Redact {
         if let Some(content) = exchange.content.clone() {
             let edited;
             (inspection, edited) = rewrite(exchange, inspection, Place::Body, content).await?;
-            if let Some(bytes) = edited {
-                exchange.replace_body(request, bytes)?;
+            if let Some(content) = edited {
+                exchange.replace_body(request, content)?;
             }
-            return reporter.tell(inspection.report()).await;
+            let report = inspection.report();
+            if report.blocker().is_some() {
+                return reporter.tell(report).await;
+            }
+            exchange.findings = reporter.submit(&report);
+            return Ok(());
         }
 
         let decoder = match decoder(request.headers()) {
@@ -78,29 +84,42 @@ pub(super) struct Reporter {
 impl Reporter {
     /// For findings that nothing waits on.
     pub fn note(&self, report: &Report) {
-        for Event { kind, verdict, rule, detail, .. } in scanning::events(report) {
-            let event = Event { kind, verdict, rule, detail, ..self.request.clone() };
-            self.connection.core.recorder.note(event);
-        }
+        self.events(report).for_each(|event| self.connection.core.recorder.note(event));
     }
 
     /// Resolves once they are stored. It is an error if one of them blocks the request.
     pub async fn tell(&self, report: Report) -> Result<(), Rejection> {
-        let Connection { core, destination, .. } = &*self.connection;
-        let mut events = scanning::events(&report).peekable();
-        let mut stored = Ok(());
-        while let Some(Event { kind, verdict, rule, detail, .. }) = events.next() {
-            let event = Event { kind, verdict, rule, detail, ..self.request.clone() };
-            // They are stored in order, so only the last is waited for.
-            match events.peek() {
-                Some(_) => core.recorder.note(event),
-                None => stored = core.recorder.record(event).await,
-            }
-        }
+        let stored = match self.submit(&report) {
+            Some(receipt) => receipt.stored().await,
+            None => Ok(()),
+        };
         match report.blocker() {
-            Some(finding) => Err(scanning::refusal(finding, destination)),
+            Some(finding) => Err(scanning::refusal(finding, &self.connection.destination)),
             None => Ok(stored?),
         }
+    }
+
+    /// They are stored in order, so the last one's receipt stands for all.
+    fn submit(&self, report: &Report) -> Option<Receipt> {
+        let recorder = &self.connection.core.recorder;
+        let mut events = self.events(report).peekable();
+        loop {
+            let event = events.next()?;
+            match events.peek() {
+                Some(_) => recorder.note_soon(event),
+                None => return Some(recorder.submit(event)),
+            }
+        }
+    }
+
+    fn events(&self, report: &Report) -> impl Iterator<Item = Event> {
+        scanning::events(report).map(|Event { kind, verdict, rule, detail, .. }| Event {
+            kind,
+            verdict,
+            rule,
+            detail,
+            ..self.request.clone()
+        })
     }
 }
 
@@ -112,18 +131,28 @@ impl Exchange {
     }
 }
 
-/// Gives the inspection back, with the new bytes if anything was replaced.
+/// Gives the inspection back, with the new content if anything was replaced.
 pub(super) async fn rewrite(
     exchange: &Exchange,
     mut inspection: Inspection,
     place: Place,
     content: Content,
-) -> Result<(Inspection, Option<Bytes>), Rejection> {
+) -> Result<(Inspection, Option<Content>), Rejection> {
     let scanning = &exchange.core().scanning;
-    let effort = if scanning.redactor.uses_model() { usize::MAX } else { content.bytes.len() };
+    let uses_model = scanning.redactor.uses_model();
+    // Most of a conversation has been searched before, so it may not be worth a thread.
+    if content.is_quick_to_walk() && !uses_model {
+        let allowance = Allowance::of(limits::INLINE_NEW_BYTES);
+        let attempt = content
+            .read(|document, shape| inspection.document_within(place, document, shape, allowance));
+        if let Ok(edits) = attempt {
+            return Ok((inspection, content.redacted(&edits.map_err(too_many)?)));
+        }
+    }
+    let effort = if uses_model { usize::MAX } else { content.bytes().len() };
     let work = move || {
         let edits = content.read(|document, shape| inspection.document(place, document, shape))?;
-        Ok((inspection, (!edits.is_empty()).then(|| apply(&content.bytes, &edits).into())))
+        Ok((inspection, content.redacted(&edits)))
     };
     scanning.run(effort, work).await?.map_err(too_many)
 }

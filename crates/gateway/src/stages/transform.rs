@@ -1,6 +1,5 @@
 //! The policy's `[[transform]]` tables, in their order.
 
-use bytes::Bytes;
 use http::{Request, Response};
 use hyper::body::Body as _;
 use stockade_guard::body::apply;
@@ -9,8 +8,8 @@ use stockade_guard::transform::{TooManyMatches, Transformation};
 use stockade_policy::Direction;
 use stockade_store::{Event, Kind, Verdict};
 
-use super::content::Content;
 use super::edit_reply::edit_reply;
+use super::held::Content;
 use super::{Exchange, Stage};
 use crate::rejection::{Rejection, rule};
 use crate::web::body::Body;
@@ -25,7 +24,7 @@ impl Stage<Request<Body>> for Transform {
     async fn apply(exchange: &mut Exchange, request: &mut Request<Body>) -> Result<(), Rejection> {
         let Some(content) = exchange.content.clone() else { return Ok(()) };
         match transformed(exchange, content).await? {
-            Some(bytes) => exchange.replace_body(request, bytes),
+            Some(content) => exchange.replace_body(request, content),
             None => Ok(()),
         }
     }
@@ -63,7 +62,7 @@ impl Exchange {
 pub(super) async fn transformed(
     exchange: &Exchange,
     mut content: Content,
-) -> Result<Option<Bytes>, Rejection> {
+) -> Result<Option<Content>, Rejection> {
     let rules: Vec<_> =
         exchange.transformations(Direction::Outbound).map(|(n, rule)| (n, rule.clone())).collect();
     let mut is_changed = false;
@@ -71,17 +70,17 @@ pub(super) async fn transformed(
         let before = content.clone();
         let work = move || {
             let edits = before.read(|document, shape| rule.request(document, shape))?;
-            Ok((!edits.is_empty()).then(|| apply(&before.bytes, &edits)))
+            Ok((!edits.is_empty()).then(|| apply(before.bytes(), &edits)))
         };
-        let edited = exchange.core().scanning.run(content.bytes.len(), work).await?;
+        let edited = exchange.core().scanning.run(content.bytes().len(), work).await?;
         let refuse =
             |error: TooManyMatches| Rejection::refused(rule::BODY_TOO_LARGE, error.to_string());
         if let Some(bytes) = edited.map_err(refuse)? {
-            (content.bytes, is_changed) = (bytes.into(), true);
+            (content, is_changed) = (content.with_bytes(bytes.into()), true);
             exchange.note(event(number, "outbound"));
         }
     }
-    Ok(is_changed.then_some(content.bytes))
+    Ok(is_changed.then_some(content))
 }
 
 pub(super) fn editors(exchange: &Exchange) -> Vec<Box<dyn Editor>> {

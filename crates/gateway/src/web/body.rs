@@ -10,6 +10,8 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::{Body as HttpBody, Frame, SizeHint};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::limits;
+
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub type NextFrame = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
@@ -61,7 +63,9 @@ impl Body {
         let charge = |bytes: usize| {
             budget.clone().try_acquire_many_owned(bytes as u32).map_err(|_| ReadError::Busy)
         };
-        let mut held = Charged { bytes: Vec::new(), charge: charge(0)? };
+        // A stated length is only a claim, so it is believed up to a point.
+        let expected = (self.size_hint().lower() as usize).min(limits::SMALL_BODY_BYTES);
+        let mut held = Charged { bytes: Vec::with_capacity(expected), charge: charge(0)? };
         while let Some(frame) = self.frame().await {
             let Ok(data) = frame.map_err(ReadError::Broken)?.into_data() else { continue };
             if held.bytes.len() + data.len() > limit {

@@ -18,7 +18,20 @@ const MAX_VALUES: usize = 1 << 20;
 pub struct Json<'a> {
     source: &'a str,
     /// In the order of the text. A member is its key, then its value.
-    nodes: Vec<Node>,
+    nodes: Cow<'a, [Node]>,
+}
+
+/// Where a document's values lie, apart from its text.
+pub struct Outline(Vec<Node>);
+
+impl Outline {
+    pub fn values(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(super) fn over<'a>(&'a self, source: &'a str) -> Json<'a> {
+        Json { source, nodes: Cow::Borrowed(&self.0) }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -44,7 +57,11 @@ impl<'a> Json<'a> {
         }
         let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
         values.try_for_each(|value| value.map(drop)).ok()?;
-        Some(Self { source, nodes: locate(source.as_bytes(), source.len() - text.len())? })
+        Some(Self { source, nodes: locate(source.as_bytes(), source.len() - text.len())?.into() })
+    }
+
+    pub(super) fn into_outline(self) -> Outline {
+        Outline(self.nodes.into_owned())
     }
 
     pub fn root(&self) -> Value<'_> {
@@ -164,10 +181,10 @@ fn locate(bytes: &[u8], mut at: usize) -> Option<Vec<Node>> {
             }
             b'{' | b'[' => open.push(nodes.len()),
             b'"' => loop {
-                at += memchr::memchr2(b'"', b'\\', bytes.get(at..)?)? + 1;
-                match bytes[at - 1] {
-                    b'"' => break,
-                    _ => at += 1,
+                at += memchr::memchr(b'"', bytes.get(at..)?)? + 1;
+                let before = bytes[..at - 1].iter().rev();
+                if before.take_while(|byte| **byte == b'\\').count() % 2 == 0 {
+                    break;
                 }
             },
             _ => {

@@ -12,7 +12,7 @@ mod walk;
 use std::ops::Range;
 
 pub use escaping::Escaping;
-pub use json::{Json, Value};
+pub use json::{Json, Outline, Value};
 pub(crate) use nesting::Nesting;
 pub use opaque::opaque_content;
 pub use walk::{Document, Text, Visitor};

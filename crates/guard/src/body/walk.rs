@@ -5,7 +5,7 @@ use std::ops::Range;
 use memchr::memmem;
 
 use super::nesting::MAX_LAYERS;
-use super::{Edit, Escaping, Json, Nesting, Value, apply, media_type, opaque_content};
+use super::{Edit, Escaping, Json, Nesting, Outline, Value, apply, media_type, opaque_content};
 
 /// A shorter number is no phone, card or password.
 const MIN_NUMBER_DIGITS: usize = 7;
@@ -24,9 +24,12 @@ pub struct Text<'a> {
 
 pub trait Visitor {
     /// Called before each string and number of a JSON body. False passes it over.
-    fn enter(&mut self, _range: Range<usize>) -> bool {
+    fn enter(&mut self, _range: Range<usize>, _field: Option<&str>) -> bool {
         true
     }
+
+    /// Called after the last text of a string or number that was entered.
+    fn leave(&mut self) {}
 
     /// Returns edits that are in order, do not overlap, and lie on character boundaries.
     fn visit(&mut self, text: Text) -> Vec<Edit>;
@@ -68,6 +71,20 @@ impl<'a> Document<'a> {
             Format::Text
         };
         Self { bytes, format }
+    }
+
+    /// `outline` is of these very bytes.
+    pub fn outlined(bytes: &'a [u8], outline: &'a Outline) -> Self {
+        let json = str::from_utf8(bytes).ok().map(|source| outline.over(source));
+        Self { bytes, format: json.map_or(Format::Text, Format::Json) }
+    }
+
+    /// Spares parsing the same bytes again. `None` unless they are JSON.
+    pub fn into_outline(self) -> Option<Outline> {
+        match self.format {
+            Format::Json(json) => Some(json.into_outline()),
+            _ => None,
+        }
     }
 
     pub const FORM: &'static str = "application/x-www-form-urlencoded";
@@ -132,19 +149,23 @@ impl Walker<'_> {
         let is_long_number =
             raw.len() >= MIN_NUMBER_DIGITS && raw.bytes().all(|byte| byte.is_ascii_digit());
         if !(value.is_string() || is_long_number)
-            || (self.layer == 0 && !self.visitor.enter(range.clone()))
+            || (self.layer == 0 && !self.visitor.enter(range.clone(), field))
         {
             return;
         }
         if value.is_string() {
             let inside = self.escaped(Escaping::Json, raw.as_bytes(), field);
-            return edits.extend(inside.into_iter().map(|edit| edit.shifted(range.start)));
+            edits.extend(inside.into_iter().map(|edit| edit.shifted(range.start)));
+        } else {
+            let inside = self.visitor.visit(Text { text: raw, field, is_number: true });
+            if !inside.is_empty() {
+                let edited = apply(raw.as_bytes(), &inside);
+                let text = serde_json::Value::from(String::from_utf8_lossy(&edited)).to_string();
+                edits.push(Edit { range, text });
+            }
         }
-        let inside = self.visitor.visit(Text { text: raw, field, is_number: true });
-        if !inside.is_empty() {
-            let edited = apply(raw.as_bytes(), &inside);
-            let text = serde_json::Value::from(String::from_utf8_lossy(&edited)).to_string();
-            edits.push(Edit { range, text });
+        if self.layer == 0 {
+            self.visitor.leave();
         }
     }
 

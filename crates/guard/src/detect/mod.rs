@@ -57,6 +57,10 @@ impl Detector {
         Self { settings }
     }
 
+    pub(crate) fn types(&self) -> &[DataType] {
+        &self.settings.types
+    }
+
     /// The finds, sorted and disjoint. `field` is the JSON key, form field or header that held the text.
     pub fn find(&self, text: &str, field: Option<&str>) -> Vec<Span> {
         let mut spans = self.find_bytes(text.as_bytes(), field);

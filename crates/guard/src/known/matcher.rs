@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::parts::Parts;
 use super::table::{Needle, Table};
 use super::unescape::{End, STEPS, Step};
 use super::{Form, Secret, forms};
@@ -37,6 +39,8 @@ pub struct Match {
 pub struct Matcher {
     /// `None` when there is nothing to look for.
     tables: Option<Tables>,
+    edition: u64,
+    pub(super) parts: Parts,
 }
 
 struct Tables {
@@ -59,7 +63,13 @@ impl Matcher {
             data: Table::new(secrets, forms::in_data),
             names: Table::new(secrets, forms::in_names),
         });
-        Self { tables }
+        static EDITIONS: AtomicU64 = AtomicU64::new(1);
+        Self { tables, edition: EDITIONS.fetch_add(1, Ordering::Relaxed), parts: Parts::default() }
+    }
+
+    /// Two with the same edition find the same.
+    pub(crate) fn edition(&self) -> u64 {
+        self.edition
     }
 
     pub fn is_empty(&self) -> bool {
@@ -68,11 +78,7 @@ impl Matcher {
 
     /// Every match, in order and disjoint. In UTF-8, each lies on character boundaries.
     pub fn find(&self, data: &[u8]) -> Vec<Match> {
-        let mut matches = self.search(data, End::Final).matches;
-        for found in &mut matches {
-            widen_to_characters(&mut found.range, data);
-        }
-        merged(matches)
+        on_characters(self.search(data, End::Final).matches, data)
     }
 
     /// Searches a DNS, host or header name, ignoring case and dots. The range is the whole name.
@@ -171,8 +177,15 @@ fn search_steps(table: &Table, data: &[u8], steps: &[Step], end: End) -> Finding
     Findings { matches: merged(matches), hold_from, resume }
 }
 
+pub(super) fn on_characters(mut matches: Vec<Match>, data: &[u8]) -> Vec<Match> {
+    for found in &mut matches {
+        widen_to_characters(&mut found.range, data);
+    }
+    merged(matches)
+}
+
 /// The sort is stable, so of two equal spans the less escaped is kept.
-fn merged(mut matches: Vec<Match>) -> Vec<Match> {
+pub(super) fn merged(mut matches: Vec<Match>) -> Vec<Match> {
     matches.sort_by_key(|found| found.range.start);
     let mut disjoint = Vec::with_capacity(matches.len());
     matches.into_iter().for_each(|found| append(&mut disjoint, found));

@@ -10,6 +10,7 @@ pub mod extract;
 mod forms;
 mod index;
 mod matcher;
+mod parts;
 mod secret;
 mod stream;
 mod table;

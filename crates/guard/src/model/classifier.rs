@@ -8,9 +8,9 @@ use candle_transformers::models::bert::{self, BertModel};
 use candle_transformers::models::debertav2::DebertaV2SeqClassificationModel;
 
 use super::ModelError;
-use super::cache::Cache;
 use super::folder::{Family, Folder};
 use super::windows::Windows;
+use crate::cache::Cache;
 
 pub struct Classifier {
     network: Network,

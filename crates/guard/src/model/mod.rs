@@ -3,7 +3,6 @@
 //! A folder holds `config.json`, `model.safetensors`, and `tokenizer.json` or `vocab.txt`.
 //! Every call blocks, for some milliseconds a token with a model of BERT's base size.
 
-mod cache;
 mod classifier;
 mod folder;
 mod names;
@@ -13,7 +12,6 @@ mod windows;
 
 use std::path::PathBuf;
 
-pub use cache::{Cache, CacheKey};
 pub use classifier::Classifier;
 pub use folder::{
     CONFIG, TOKENIZER, TOKENIZER_CONFIG, VOCABULARY, WEIGHTS, check_config, is_complete,

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::cache::Cache;
 use super::passages::passages;
 use super::tagger::{Tagger, Word};
+use crate::cache::Cache;
 use crate::detect::NameFinder;
 
 const THRESHOLD: f32 = 0.5;

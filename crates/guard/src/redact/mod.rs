@@ -8,6 +8,7 @@ mod placeholder;
 mod recall;
 mod restore;
 mod rewrite;
+mod sightings;
 mod upload;
 mod value;
 mod watch;
@@ -19,6 +20,7 @@ pub use inspection::Inspection;
 use map::Map;
 pub use map::{ImportError, MAX_MAP_BYTES, MAX_MAP_VALUES};
 pub use rewrite::{MAX_REPLACEMENTS, TooManyFinds};
+use sightings::Sightings;
 use stockade_policy::{CUSTOM_TYPE, Destination, RedactPolicy};
 pub use upload::{UploadError, UploadScan};
 pub use watch::ReplyWatch;
@@ -35,6 +37,7 @@ pub struct Redactor {
     quick: Detector,
     rehydrates: bool,
     map: Mutex<Map>,
+    sightings: Sightings,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -65,6 +68,7 @@ impl Redactor {
             settings,
             rehydrates: policy.rehydrate,
             map: Mutex::new(saved.map(Map::import).transpose()?.unwrap_or_default()),
+            sightings: Sightings::default(),
         })
     }
 

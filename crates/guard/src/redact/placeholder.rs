@@ -1,6 +1,7 @@
 //! How placeholders are spelled: `[API_KEY_REDACTED_1]`. No layer of a body escapes one but a form.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use memchr::memmem;
 
@@ -20,7 +21,8 @@ pub(super) fn unnumbered(label: &str) -> String {
 
 /// Everything in `text` that is spelled like a numbered placeholder.
 pub(super) fn find(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
-    memmem::find_iter(text, MARK).filter_map(|at| {
+    static FINDER: LazyLock<memmem::Finder> = LazyLock::new(|| memmem::Finder::new(MARK));
+    FINDER.find_iter(text).filter_map(|at| {
         let in_label = |byte: &&u8| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_');
         let label = text[..at].iter().rev().take(MAX_LABEL_BYTES).take_while(in_label).count();
         let after = &text[at + MARK.len()..];

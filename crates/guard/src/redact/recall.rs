@@ -25,6 +25,11 @@ impl Recall {
         Self { values, searcher: OnceLock::new() }
     }
 
+    /// A map only gains values, so their number tells its moments apart.
+    pub fn edition(&self) -> usize {
+        self.values.len()
+    }
+
     pub fn find<'a>(&'a self, text: &'a str) -> impl Iterator<Item = (Range<usize>, &'a DataType)> {
         let searcher = self.searcher.get_or_init(|| {
             let mut builder = AhoCorasick::builder();

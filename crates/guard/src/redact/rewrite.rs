@@ -7,9 +7,11 @@ use stockade_policy::RedactAction::{self, Allow, Log, Redact};
 
 use super::findings::{Find, Place};
 use super::inspection::{Inspection, overlapping};
-use super::recall::{Recall, could_be_identifier};
+use super::recall::Recall;
+use super::sightings::{self, Lookout, Setting, Sighting};
 use super::{key_lines, placeholder};
 use crate::body::{Document, Edit, Text, Visitor};
+use crate::cache::{Allowance, CacheKey, Spent};
 use crate::detect::DataType;
 use crate::detect::examples::is_words;
 use crate::known::{Form, Match};
@@ -35,6 +37,19 @@ const IDENTIFIER_FIELDS: [&str; 9] = [
 #[error("it holds more than {MAX_REPLACEMENTS} values to redact")]
 pub struct TooManyFinds;
 
+/// Why a pass gave up.
+#[derive(Clone, Copy)]
+enum Stop {
+    TooManyFinds,
+    Spent,
+}
+
+impl From<Spent> for Stop {
+    fn from(Spent: Spent) -> Self {
+        Self::Spent
+    }
+}
+
 impl Inspection {
     /// Returns the edits to make. If the report then has a blocker, nothing may be sent.
     pub fn document(
@@ -43,20 +58,51 @@ impl Inspection {
         document: &Document,
         shape: Option<&ModelRequest>,
     ) -> Result<Vec<Edit>, TooManyFinds> {
+        self.document_within(place, document, shape, Allowance::UNLIMITED)
+            .unwrap_or(Err(TooManyFinds))
+    }
+
+    /// The same, unless too much of it is new. Then go on with [`document`](Self::document).
+    pub fn document_within(
+        &mut self,
+        place: Place,
+        document: &Document,
+        shape: Option<&ModelRequest>,
+        mut allowance: Allowance,
+    ) -> Result<Result<Vec<Edit>, TooManyFinds>, Spent> {
+        match self.edits(place, document, shape, &mut allowance) {
+            Ok(edits) => Ok(Ok(edits)),
+            Err(Stop::TooManyFinds) => Ok(Err(TooManyFinds)),
+            Err(Stop::Spent) => Err(Spent),
+        }
+    }
+
+    fn edits(
+        &mut self,
+        place: Place,
+        document: &Document,
+        shape: Option<&ModelRequest>,
+        allowance: &mut Allowance,
+    ) -> Result<Vec<Edit>, Stop> {
         let bytes = document.bytes();
         for literal in placeholder::find(bytes) {
             self.redactor.map().reserve(&String::from_utf8_lossy(&bytes[literal]));
         }
         let recall = self.redactor.map().recall();
-        let (mut edits, mut spared) = self.pass(place, document, shape, recall.clone())?;
+        let (mut edits, mut spared) =
+            self.pass(place, document, shape, recall.clone(), allowance)?;
         // A value that one text gave away may stand bare in an earlier one.
         let learned = self.redactor.map().recall();
         if !Arc::ptr_eq(&recall, &learned) {
             drop(edits);
-            (edits, spared) = self.pass(place, document, shape, learned)?;
+            (edits, spared) = self.pass(place, document, shape, learned, allowance)?;
         }
         // What is left lies in binary data, in signed text, or across the seams between texts.
-        for found in self.known.find(bytes) {
+        let everywhere = match shape {
+            Some(shape) => self.known.find_in_parts(bytes, sightings::cuts(shape), allowance)?,
+            None => allowance.spend(bytes.len()).map(|()| self.known.find(bytes))?,
+        };
+        for found in everywhere {
             let next = edits.get(edits.partition_point(|edit| edit.range.end <= found.range.start));
             let is_replaced = next.is_some_and(|edit| edit.range.start < found.range.end);
             let string = spared.get(spared.partition_point(|at| at.end <= found.range.start));
@@ -75,12 +121,23 @@ impl Inspection {
         document: &Document,
         shape: Option<&ModelRequest>,
         recall: Arc<Recall>,
-    ) -> Result<(Vec<Edit>, Vec<Range<usize>>), TooManyFinds> {
-        let (room, string, spared) = (Some(MAX_REPLACEMENTS), 0..0, Vec::new());
-        let mut pass =
-            Pass { inspection: self, place, shape, recall, role: None, string, spared, room };
+        allowance: &mut Allowance,
+    ) -> Result<(Vec<Edit>, Vec<Range<usize>>), Stop> {
+        let mut pass = Pass {
+            lookout: Lookout::new(self, recall),
+            inspection: self,
+            place,
+            body: document.bytes(),
+            shape,
+            allowance,
+            role: None,
+            string: 0..0,
+            blank: None,
+            spared: Vec::new(),
+            room: Ok(MAX_REPLACEMENTS),
+        };
         let edits = document.walk(&mut pass);
-        pass.room.map(|_| (edits, pass.spared)).ok_or(TooManyFinds)
+        pass.room.map(|_| (edits, pass.spared))
     }
 
     /// Signed text that the provider itself wrote tells it nothing new.
@@ -95,16 +152,20 @@ impl Inspection {
 struct Pass<'a> {
     inspection: &'a mut Inspection,
     place: Place,
+    body: &'a [u8],
     shape: Option<&'a ModelRequest>,
-    recall: Arc<Recall>,
+    lookout: Lookout,
+    allowance: &'a mut Allowance,
     /// Of the JSON string being walked.
     role: Option<Role>,
     /// Where that string lies in the body.
     string: Range<usize>,
+    /// Its key, for as long as nothing has been seen in it.
+    blank: Option<CacheKey>,
     /// The strings that keep a known secret because they are identifiers, in order.
     spared: Vec<Range<usize>>,
-    /// For further replacements. `None` once there were too many.
-    room: Option<usize>,
+    /// For further replacements.
+    room: Result<usize, Stop>,
 }
 
 struct Hit<'a> {
@@ -128,19 +189,30 @@ fn is_word_like(found: &Match) -> bool {
 }
 
 impl Visitor for Pass<'_> {
-    fn enter(&mut self, range: Range<usize>) -> bool {
+    fn enter(&mut self, range: Range<usize>, field: Option<&str>) -> bool {
         self.role = self.shape.and_then(|shape| shape.piece_at(range.start)).map(|at| at.role);
         self.string = range;
         if self.role == Some(Role::Media) {
             self.opaque("inline media");
         }
-        self.room.is_some() && !self.role.is_some_and(Role::is_fixed)
+        if self.room.is_err() || self.role.is_some_and(Role::is_fixed) {
+            return false;
+        }
+        let raw = &self.body[self.string.clone()];
+        self.blank = self.lookout.key(self.inspection, self.setting(), field, raw);
+        self.blank.take_if(|key| self.inspection.redactor.sightings.is_blank(*key)).is_none()
+    }
+
+    fn leave(&mut self) {
+        if let Some(key) = self.blank.take() {
+            self.inspection.redactor.sightings.keep_blank(key);
+        }
     }
 
     fn visit(&mut self, text: Text) -> Vec<Edit> {
-        let known = self.inspection.known.find(text.text.as_bytes());
-        let mut hits = self.hits(text, &known);
-        if self.is_identifier(text) && known.iter().all(is_word_like) {
+        let Some(sighting) = self.look(text) else { return Vec::new() };
+        let mut hits = self.hits(text.text, &sighting);
+        if self.is_identifier(text) && sighting.known.iter().all(is_word_like) {
             self.spare(&mut hits, text.text);
         }
         hits.retain(|hit| {
@@ -164,8 +236,9 @@ impl Visitor for Pass<'_> {
             let lines = joined.iter().all(Hit::is_plain_key).then(|| key_lines::split(value));
             let whole = 0..value.len();
             for part in lines.flatten().unwrap_or_else(|| vec![whole]) {
-                self.room = self.room.and_then(|room| room.checked_sub(1));
-                if self.room.is_none() {
+                self.room =
+                    self.room.and_then(|room| room.checked_sub(1).ok_or(Stop::TooManyFinds));
+                if self.room.is_err() {
                     return edits;
                 }
                 let text = self.replace(joined, &value[part.clone()], text.text);
@@ -181,6 +254,26 @@ impl Visitor for Pass<'_> {
 }
 
 impl Pass<'_> {
+    /// `None` if there is nothing to judge in the text, or the pass gives up.
+    fn look(&mut self, Text { text, field, .. }: Text) -> Option<Arc<Sighting>> {
+        let seen = self.lookout.look(self.inspection, self.setting(), field, text, self.allowance);
+        let is_blank = seen.as_ref().is_ok_and(|sighting| sighting.finds() == 0)
+            && placeholder::find(text.as_bytes()).next().is_none();
+        if is_blank {
+            return None;
+        }
+        self.blank = None;
+        seen.inspect_err(|Spent| self.room = Err(Stop::Spent)).ok()
+    }
+
+    fn setting(&self) -> Setting {
+        match (self.shape, self.role) {
+            (None, _) => Setting::NotForAModel,
+            (Some(_), None) => Setting::Structure,
+            (Some(_), Some(role)) => Setting::Content(role),
+        }
+    }
+
     /// Whether the string being walked is a part of a model request other than its content.
     fn is_structure(&self) -> bool {
         self.shape.is_some() && self.role.is_none()
@@ -208,22 +301,9 @@ impl Pass<'_> {
         }
     }
 
-    fn hits<'m>(&self, Text { text, field, .. }: Text, known: &'m [Match]) -> Vec<Hit<'m>> {
-        let inspection = &*self.inspection;
-        // A tool's `name` is not a person's, and neither is a model's.
-        let is_structure = self.is_structure();
-        let has_own_fields = self.role != Some(Role::ToolDescription);
-        let reads_prose =
-            !is_structure && (self.shape.is_some() || inspection.treatment.rewrites());
-        let detector = inspection.thorough.as_ref().filter(|_| reads_prose);
-        let spans =
-            detector.unwrap_or(&inspection.quick).find(text, field.filter(|_| has_own_fields));
-        let spans = spans.into_iter().map(|span| (span.range(), span.kind));
-        let recalled = self.recall.find(text).map(|(range, kind)| (range, kind.clone()));
-        let recalled =
-            recalled.filter(|(at, _)| !(is_structure && could_be_identifier(&text[at.clone()])));
-
-        let patterns = spans.chain(recalled).filter_map(|(range, kind)| {
+    fn hits<'m>(&self, text: &str, Sighting { known, patterns }: &'m Sighting) -> Vec<Hit<'m>> {
+        let (inspection, is_structure) = (&*self.inspection, self.is_structure());
+        let patterns = patterns.iter().cloned().filter_map(|(range, kind)| {
             let action = inspection.action_for_pattern(&kind);
             // A known secret has been judged as such, unless the match is to take more with it.
             let is_judged = overlapping(known, &range).is_some_and(|found| {

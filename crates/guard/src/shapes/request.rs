@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::pieces::{Collector, Speaker};
 use super::{Piece, Role, piece_at, provider_tools};
-use crate::body::{Json, Value};
+use crate::body::{Edit, Json, Value};
 
 #[derive(Debug, Default)]
 pub struct ModelRequest {
@@ -20,6 +20,24 @@ impl ModelRequest {
         json.roots().for_each(|root| read_fields(root, &mut collector, &mut provider_tools));
         provider_tools.extend(collector.links_media.then_some(provider_tools::WEB_FETCH));
         Self { pieces: collector.pieces, provider_tools }
+    }
+
+    /// Its shape once placeholders are in. `None` if an edit lies outside the pieces, where it
+    /// might change who speaks. `edits` are in order.
+    pub fn redacted(&self, edits: &[Edit]) -> Option<Self> {
+        let (mut pieces, mut edits) = (self.pieces.clone(), edits.iter().peekable());
+        let (mut added, mut removed) = (0, 0);
+        for Piece { range, .. } in &mut pieces {
+            let start = range.start + added - removed;
+            while let Some(edit) = edits.next_if(|edit| edit.range.start < range.end) {
+                if edit.range.start < range.start || edit.range.end > range.end {
+                    return None;
+                }
+                (added, removed) = (added + edit.text.len(), removed + edit.range.len());
+            }
+            *range = start..range.end + added - removed;
+        }
+        edits.next().is_none().then(|| Self { pieces, provider_tools: self.provider_tools.clone() })
     }
 
     /// The piece that holds this byte of the body.

@@ -187,16 +187,16 @@ impl Scene {
         self.scanner(kind).map_or(Vec::new(), |scanner| scanner.waived(Some(self.bound()), tool))
     }
 
-    /// How injection is looked for in `subject`, and what becomes of a finding. `None` if it is not.
-    pub fn settings(&self, subject: &Subject) -> Option<(Settings, Verdict)> {
+    /// How injection is looked for in such a text, and what becomes of a finding. `None` if it is not.
+    pub fn settings(&self, source: Source, tool: Option<&str>) -> Option<(Settings, Verdict)> {
         let action = self.action(ScannerKind::Injection)?;
         let table = self.policy.screening.injection.as_ref()?;
-        let names = self.waived(ScannerKind::Injection, subject.tool.as_deref());
+        let names = self.waived(ScannerKind::Injection, tool);
         let waived = names.iter().filter_map(|name| name.parse().ok()).collect();
         let (threshold, uncertain) = (table.threshold as f32, table.uncertain as f32);
         // System text is the operator's own, and has every right to instruct.
-        let action = if subject.source == Source::System { ScanAction::Log } else { action };
-        Some((Settings { threshold, uncertain, waived }, subject.source.verdict(action)))
+        let action = if source == Source::System { ScanAction::Log } else { action };
+        Some((Settings { threshold, uncertain, waived }, source.verdict(action)))
     }
 
     pub fn toxicity(&self, subject: &Subject) -> Result<Option<Hit>, ModelError> {
@@ -234,7 +234,8 @@ impl Scene {
     }
 
     fn injection(&self, subject: &Subject, task: Option<&str>) -> Result<Examined, ModelError> {
-        let Some((mut settings, verdict)) = self.settings(subject) else {
+        let Some((mut settings, verdict)) = self.settings(subject.source, subject.tool.as_deref())
+        else {
             return Ok(Examined::default());
         };
         let (text, channel, screener) =

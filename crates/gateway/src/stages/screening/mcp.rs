@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use stockade_guard::body::{Document, Edit, Json, Text, Visitor, apply};
 use stockade_guard::redact::{Inspection, Place};
 use stockade_guard::reply::Editor;
@@ -123,22 +124,23 @@ impl McpChecks {
         let event = Event::new(Kind::Injection, Verdict::Allow, "").method(reading.method);
         let examiner =
             Examiner::for_model(self.core.clone(), self.policy.clone(), self.client.clone(), event);
+        let message = Bytes::from(message);
         let json = str::from_utf8(&message).ok().and_then(Json::parse);
         let mut turns = Turn::all(&reading.shape(json.as_ref())?, &message);
         if reading.role == Role::ToolDescription && !INSTRUCTING_METHODS.contains(&reading.method) {
-            turns.iter_mut().for_each(|turn| turn.subject.source = Source::ServerDescription);
+            turns.iter_mut().for_each(|turn| turn.source = Source::ServerDescription);
         }
         let session = lock(&self.core.screener.session).clone();
         let invisible = examiner.action(ScannerKind::InvisibleText);
         let (mut edits, mut told, mut tool) = (Vec::new(), Told::new(), None);
         for turn in &turns {
-            let subject = &turn.subject;
+            let subject = &turn.subject();
             if std::mem::replace(&mut tool, subject.tool.clone()) != subject.tool {
                 told.clear();
             }
             let hits = examiner.examine(subject, &session).await?.hits;
             examiner.report(subject, &hits, &mut told);
-            edits.extend(turn.lift(&message, hit::edits(&subject.text, &hits, invisible)));
+            edits.extend(turn.lift(hit::edits(&subject.text, &hits, invisible)));
         }
         Ok(apply(&message, &edits))
     }

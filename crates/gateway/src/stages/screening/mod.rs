@@ -31,8 +31,8 @@ pub(super) use other_request::ScreenOtherRequest;
 pub(super) use reply::ScreenReply;
 pub(super) use request::{ScreenRequest, screened};
 pub use scorer::{Scorer, Scorers, UnknownLabel};
+use stockade_guard::cache::Cache;
 use stockade_guard::injection::Conversation;
-use stockade_guard::model::Cache;
 use stockade_policy::Policy;
 
 use crate::gateway::{GatewayConfig, GatewayError};

@@ -31,12 +31,12 @@ impl Stage<Request<Body>> for ScreenOtherRequest {
             }
             return Ok(());
         };
-        let (body, core) = (content.bytes.clone(), exchange.core().clone());
+        let (held, core) = (content.clone(), exchange.core().clone());
         let code = examiner.action(ScannerKind::CodeSecurity);
         let mut reader = Reader { seeks_code: code.is_some(), ..Reader::default() };
-        let read = move || (content.read(|document, _| document.walk(&mut reader)), reader);
+        let read = move || (held.read(|document, _| document.walk(&mut reader)), reader);
         let (removals, Reader { text, findings, opaque, .. }) =
-            core.scanning.run(body.len(), read).await?;
+            core.scanning.run(content.bytes().len(), read).await?;
         opaque.inspect(|what| examiner.not_inspected(what));
 
         let subject = Subject { source: Source::User, tool: None, text: text.into() };
@@ -52,7 +52,8 @@ impl Stage<Request<Body>> for ScreenOtherRequest {
         }
         let strips = examiner.action(ScannerKind::InvisibleText) == Some(ScanAction::Strip);
         if strips && !removals.is_empty() {
-            exchange.replace_body(request, apply(&body, &removals).into())?;
+            let stripped = apply(content.bytes(), &removals);
+            exchange.replace_body(request, content.with_bytes(stripped.into()))?;
         }
         Ok(())
     }

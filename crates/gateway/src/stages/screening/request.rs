@@ -5,18 +5,18 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::Request;
 use stockade_guard::body::{Edit, apply};
+use stockade_guard::cache::CacheKey;
 use stockade_guard::injection::Conversation;
-use stockade_guard::model::CacheKey;
 use stockade_policy::ScannerKind;
 use stockade_store::Verdict;
 
 use super::downloads;
-use super::examiner::{Examined, Examiner, Subject, Told};
+use super::examiner::{Examined, Examiner, Told};
 use super::hit::{self, Hit, Source};
 use super::turns::{Session, Turn};
 use crate::rejection::{Rejection, rule};
-use crate::stages::content::Content;
 use crate::stages::decode::limit_encodings;
+use crate::stages::held::Content;
 use crate::stages::{Exchange, Stage};
 use crate::sync::lock;
 use crate::web::body::Body;
@@ -36,8 +36,8 @@ impl Stage<Request<Body>> for ScreenRequest {
             limit_encodings(request.headers_mut());
         }
         let Some(content) = exchange.content.clone() else { return Ok(()) };
-        match screened(exchange, content, true).await? {
-            Some(bytes) => exchange.replace_body(request, bytes),
+        match screened(exchange, content.clone(), true).await? {
+            Some(bytes) => exchange.replace_body(request, content.with_bytes(bytes)),
             None => Ok(()),
         }
     }
@@ -52,10 +52,11 @@ pub async fn screened(
     if !content.is_model || !ScreenRequest::is_on(exchange) {
         return Ok(None);
     }
-    let (examiner, body) = (Examiner::new(exchange), content.bytes.clone());
+    let (examiner, body) = (Examiner::new(exchange), content.bytes().clone());
     let scanning = &exchange.core().scanning;
-    let read = move || content.read(|_, shape| Some(Turn::all(shape?, &content.bytes)));
-    let Some(turns) = scanning.run(body.len(), read).await? else {
+    let effort = if content.is_quick_to_walk() { 0 } else { body.len() };
+    let read = move || Some(Turn::all(&*content.shape()?, content.bytes()));
+    let Some(turns) = scanning.run(effort, read).await? else {
         if must_be_json && examiner.enforces() {
             let reason = "a model request must be checked, and this one cannot be read as JSON";
             return Err(Rejection::refused(rule::BODY_UNREADABLE, reason));
@@ -69,14 +70,15 @@ pub async fn screened(
     let invisible = examiner.action(ScannerKind::InvisibleText);
     let rewrite = move |body: Bytes| {
         let lift = |(turn, hits): (&Turn, &Vec<Hit>)| {
-            let text = &turn.subject.text;
+            let text = turn.text();
             let edits = match hits.iter().find(|hit| hit.verdict == Verdict::Deny) {
                 Some(hit) => vec![Edit { range: 0..text.len(), text: hit.notice() }],
                 None => hit::edits(text, hits, invisible),
             };
-            turn.lift(&body, edits)
+            turn.lift(edits)
         };
-        let edits: Vec<_> = turns.iter().zip(&found).flat_map(lift).collect();
+        let offending = turns.iter().zip(&found).filter(|(_, hits)| !hits.is_empty());
+        let edits: Vec<_> = offending.flat_map(lift).collect();
         (!edits.is_empty()).then(|| apply(&body, &edits).into())
     };
     scanning.run(body.len(), move || rewrite(body)).await
@@ -86,6 +88,8 @@ pub async fn screened(
 struct Reader<'a> {
     examiner: &'a Examiner,
     session: Session,
+    /// Those so far that were not refused.
+    passed: Vec<&'a Turn>,
     task_key: CacheKey,
     /// Of the last user turn: "yes, do that" means something else after each.
     user_key: CacheKey,
@@ -99,40 +103,44 @@ impl<'a> Reader<'a> {
         let session = Session::begin(table.and_then(|table| table.task.as_deref()), turns);
         let task_key = examiner.core.screener.texts.key(&session.task);
         let (user_key, history_key, history) = Default::default();
-        Self { examiner, session, task_key, user_key, history_key, history }
+        Self { examiner, session, passed: Vec::new(), task_key, user_key, history_key, history }
     }
 
     /// The hits to act on, for each turn.
-    async fn read(mut self, turns: &[Turn]) -> Result<Vec<Vec<Hit>>, Rejection> {
-        let last_user = turns.iter().rposition(|turn| turn.subject.source == Source::User);
+    async fn read(mut self, turns: &'a [Turn]) -> Result<Vec<Vec<Hit>>, Rejection> {
+        let last_user = turns.iter().rposition(|turn| turn.source == Source::User);
         let mut found = Vec::with_capacity(turns.len());
-        for (index, Turn { subject, .. }) in turns.iter().enumerate() {
-            let (mut hits, is_new) = match subject.source {
+        for (index, turn) in turns.iter().enumerate() {
+            let (mut hits, is_new) = match turn.source {
                 Source::ModelReply | Source::ToolCall => Default::default(),
-                _ => self.check(subject).await?,
+                _ => self.check(turn).await?,
             };
             // Agents keep a refused turn in their history. From then on it is left out instead.
             let refused = hits.iter().find(|hit| hit.verdict == Verdict::Deny);
             if let Some(hit) = refused.filter(|_| is_new || Some(index) == last_user) {
-                return Err(hit.refusal(subject.source));
+                return Err(hit.refusal(turn.source));
             }
             if refused.is_none() {
-                self.session.add(subject);
+                self.passed.push(turn);
             }
             hits.retain(|hit| matches!(hit.verdict, Verdict::Deny | Verdict::Redact));
             found.push(hits);
         }
         if last_user.is_some() {
-            *lock(&self.examiner.core.screener.session) = self.session;
+            *lock(&self.examiner.core.screener.session) = self.session.after(&self.passed);
         }
         Ok(found)
     }
 
     /// The hits, and whether any of them is new.
-    async fn check(&mut self, subject: &Subject) -> Result<(Vec<Hit>, bool), Rejection> {
-        let (examiner, Subject { source, tool, text }) = (self.examiner, subject);
+    async fn check(&mut self, turn: &Turn) -> Result<(Vec<Hit>, bool), Rejection> {
+        let (examiner, Turn { source, tool, .. }) = (self.examiner, turn);
         let texts = &examiner.core.screener.texts;
-        let text_key = texts.key(text);
+        // A refused user turn must be known again, however the agent comes to spell it.
+        let text_key = match source {
+            Source::User => texts.key(turn.text()),
+            _ => texts.key(&turn.spelling()),
+        };
         let after =
             (*source == Source::User).then(|| std::mem::replace(&mut self.user_key, text_key));
         let task = !source.instructs();
@@ -152,32 +160,36 @@ impl<'a> Reader<'a> {
         let examined = match texts.get(key) {
             Some(known) => known,
             None => {
-                let examined = Arc::new(examiner.examine(subject, &self.session).await?);
+                let session = self.session.after(&self.passed);
+                let examined = Arc::new(examiner.examine(&turn.subject(), &session).await?);
                 new.extend(examined.hits.iter().cloned());
                 texts.keep(key, examined)
             }
         };
         let mut hits = examined.hits.clone();
         if matches!(source, Source::User | Source::ToolResult) {
-            let is_new = self.observe(key, subject, &examined);
+            let is_new = self.observe(key, turn, &examined);
             hits.extend(self.history.1.clone());
             new.extend(self.history.1.clone().filter(|_| is_new));
         }
-        examiner.report(subject, &new, &mut Told::new());
+        if !new.is_empty() {
+            examiner.report(&turn.subject(), &new, &mut Told::new());
+        }
         Ok((hits, !new.is_empty()))
     }
 
     /// Moves the history on by one turn. Returns whether no request has come this way before.
-    fn observe(&mut self, key: CacheKey, subject: &Subject, examined: &Examined) -> bool {
-        let Some((settings, verdict)) = self.examiner.settings(subject) else { return false };
+    fn observe(&mut self, key: CacheKey, turn: &Turn, examined: &Examined) -> bool {
+        let settings = self.examiner.settings(turn.source, turn.tool.as_deref());
+        let Some((settings, verdict)) = settings else { return false };
         let histories = &self.examiner.core.screener.histories;
         self.history_key = histories.key(&(self.history_key, key));
         if let Some(known) = histories.get(self.history_key) {
             self.history = known;
             return false;
         }
-        let (mut conversation, channel) = (self.history.0.clone(), subject.source.channel());
-        let finding = conversation.observe(&subject.text, channel, &examined.assessment, &settings);
+        let (mut conversation, channel) = (self.history.0.clone(), turn.source.channel());
+        let finding = conversation.observe(turn.text(), channel, &examined.assessment, &settings);
         let hit = finding.map(|finding| Hit::injection(&finding, verdict));
         self.history = histories.keep(self.history_key, Arc::new((conversation, hit)));
         true

@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 use stockade_guard::body::Edit;
 use stockade_guard::shapes::{ModelRequest, Piece, Role};
 
@@ -20,11 +21,14 @@ const JOINT: &str = "\n";
 
 /// One piece, or all the strings of one tool result, which are read together.
 pub struct Turn {
-    pub subject: Subject,
+    pub source: Source,
+    pub tool: Option<Arc<str>>,
     /// The number of its message.
     number: usize,
-    /// Each with its place in the subject's text.
-    pieces: Vec<(Piece, Range<usize>)>,
+    pieces: Vec<Piece>,
+    body: Bytes,
+    /// With the place of each piece in it. Most of a history is never decoded.
+    text: OnceLock<(Arc<str>, Vec<Range<usize>>)>,
 }
 
 /// What a text is weighed against.
@@ -35,7 +39,7 @@ pub struct Session {
 }
 
 impl Turn {
-    pub fn all(request: &ModelRequest, body: &[u8]) -> Vec<Self> {
+    pub fn all(request: &ModelRequest, body: &Bytes) -> Vec<Self> {
         let is_same_result = |one: &Piece, next: &Piece| {
             one.role == Role::ToolResult
                 && (one.role, one.turn, &one.tool) == (next.role, next.turn, &next.tool)
@@ -44,18 +48,31 @@ impl Turn {
         let mut turns: Vec<_> = groups.filter_map(|group| Self::of(group, body)).collect();
         // Some agents add notes of their own to a message, as separate blocks. A person types one.
         let messages = turns.chunk_by_mut(|one, next| one.number == next.number);
-        for Turn { subject, .. } in messages.filter(|blocks| blocks.len() > 1).flatten() {
-            mark_note(subject, AGENT_NOTE);
+        for turn in messages.filter(|blocks| blocks.len() > 1).flatten() {
+            turn.mark_note(AGENT_NOTE);
         }
-        let users = turns.iter_mut().filter(|turn| turn.subject.source == Source::User);
-        users.skip(1).for_each(|turn| mark_note(&mut turn.subject, OPENCLAW_NOTE));
+        let users = turns.iter_mut().filter(|turn| turn.source == Source::User);
+        users.skip(1).for_each(|turn| turn.mark_note(OPENCLAW_NOTE));
         turns
     }
 
-    /// Turns edits of the text, which are in order, into edits of `body`.
-    pub fn lift(&self, body: &[u8], mut edits: Vec<Edit>) -> Vec<Edit> {
+    pub fn text(&self) -> &Arc<str> {
+        &self.decoded().0
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject { source: self.source, tool: self.tool.clone(), text: self.text().clone() }
+    }
+
+    /// Its strings as the body spells them.
+    pub fn spelling(&self) -> Vec<&[u8]> {
+        self.pieces.iter().map(|piece| &self.body[piece.range.clone()]).collect()
+    }
+
+    /// Turns edits of the text, which are in order, into edits of the body.
+    pub fn lift(&self, mut edits: Vec<Edit>) -> Vec<Edit> {
         let mut lifted = Vec::new();
-        for (piece, place) in &self.pieces {
+        for (piece, place) in self.pieces.iter().zip(&self.decoded().1) {
             let from = edits.partition_point(|edit| edit.range.end <= place.start);
             let touching = edits[from..].iter_mut().take_while(|edit| edit.range.start < place.end);
             let inside = touching.map(|Edit { range, text }| Edit {
@@ -63,12 +80,12 @@ impl Turn {
                     ..range.end.min(place.end) - place.start,
                 text: std::mem::take(text),
             });
-            lifted.extend(piece.lift(body, inside.collect()));
+            lifted.extend(piece.lift(&self.body, inside.collect()));
         }
         lifted
     }
 
-    fn of(group: &[Piece], body: &[u8]) -> Option<Self> {
+    fn of(group: &[Piece], body: &Bytes) -> Option<Self> {
         let first = group.first()?;
         let source = match first.role {
             Role::System => Source::System,
@@ -79,43 +96,49 @@ impl Turn {
             Role::ToolCall => Source::ToolCall,
             Role::Reasoning | Role::Signed | Role::Media => return None,
         };
-        let (mut text, mut pieces) = (String::new(), Vec::new());
-        for piece in group {
-            text.push_str(if pieces.is_empty() { "" } else { JOINT });
-            let start = text.len();
-            text.push_str(&piece.text(body));
-            pieces.push((piece.clone(), start..text.len()));
+        let (tool, pieces, body) = (first.tool.clone(), group.to_vec(), body.clone());
+        Some(Self { source, tool, number: first.turn, pieces, body, text: OnceLock::new() })
+    }
+
+    fn decoded(&self) -> &(Arc<str>, Vec<Range<usize>>) {
+        self.text.get_or_init(|| {
+            let (mut text, mut places) = (String::new(), Vec::new());
+            for piece in &self.pieces {
+                text.push_str(if places.is_empty() { "" } else { JOINT });
+                let start = text.len();
+                text.push_str(&piece.text(&self.body));
+                places.push(start..text.len());
+            }
+            (text.into(), places)
+        })
+    }
+
+    fn mark_note(&mut self, [opening, closing]: [&str; 2]) {
+        let is_note = |text: &str| text.starts_with(opening) && text.ends_with(closing);
+        if self.source == Source::User && is_note(self.text().trim()) {
+            self.source = Source::AgentNote;
         }
-        let subject = Subject { source, tool: first.tool.clone(), text: text.into() };
-        Some(Self { subject, number: first.turn, pieces })
     }
 }
 
 impl Session {
     /// With no `task` from policy, the first user turn stands for it.
     pub fn begin(task: Option<&str>, turns: &[Turn]) -> Self {
-        let mut users = turns.iter().filter(|turn| turn.subject.source == Source::User).peekable();
+        let mut users = turns.iter().filter(|turn| turn.source == Source::User).peekable();
         let task = task.map(Arc::from).or_else(|| {
             let first = users.peek()?.number;
-            let texts =
-                users.take_while(|turn| turn.number == first).map(|turn| &*turn.subject.text);
+            let texts = users.take_while(|turn| turn.number == first).map(|turn| &**turn.text());
             Some(texts.collect::<Vec<_>>().join(JOINT).into())
         });
         Self { task, recent: Vec::new() }
     }
 
-    pub fn add(&mut self, subject: &Subject) {
-        if !subject.source.instructs() {
-            self.recent.drain(..self.recent.len().saturating_sub(RECENT_TURNS - 1));
-            self.recent.push(subject.clone());
-        }
-    }
-}
-
-fn mark_note(subject: &mut Subject, [opening, closing]: [&str; 2]) {
-    let text = subject.text.trim();
-    if subject.source == Source::User && text.starts_with(opening) && text.ends_with(closing) {
-        subject.source = Source::AgentNote;
+    /// The same task, once `turns` have passed.
+    pub fn after(&self, turns: &[&Turn]) -> Self {
+        let spoken = turns.iter().rev().filter(|turn| !turn.source.instructs());
+        let mut recent: Vec<_> = spoken.take(RECENT_TURNS).map(|turn| turn.subject()).collect();
+        recent.reverse();
+        Self { task: self.task.clone(), recent }
     }
 }
 

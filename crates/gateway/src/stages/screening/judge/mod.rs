@@ -90,7 +90,7 @@ pub async fn consult(
     session: &Session,
 ) -> Result<Option<Vec<Hit>>, Rejection> {
     let (Some(judge), Some((_, verdict))) =
-        (&examiner.core.screener.judge, examiner.settings(subject))
+        (&examiner.core.screener.judge, examiner.settings(subject.source, subject.tool.as_deref()))
     else {
         return Ok(None);
     };

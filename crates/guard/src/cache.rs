@@ -1,24 +1,30 @@
-//! Remembers a model's answers. An agent sends its whole conversation again on every turn.
+//! Remembers what was found in a text. An agent sends its whole conversation again on every turn.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use highway::{HighwayHash, HighwayHasher, Key};
+
 /// In each of two generations. That covers a conversation of a million tokens.
 const MAX_ENTRIES: usize = 32 * 1024;
 
-/// 128 bits of a hash with secret keys, so nobody can aim for a collision.
+/// 128 bits of a hash with a secret key, so nobody can aim for a collision.
 pub type CacheKey = [u64; 2];
 
 /// It keeps no text. What is in use stays, and the rest goes within twice `ENTRIES` new ones.
 pub struct Cache<T, const ENTRIES: usize = MAX_ENTRIES> {
-    keys: [RandomState; 2],
+    secret: [u64; 4],
     generations: Mutex<[HashMap<CacheKey, T>; 2]>,
 }
 
 impl<T, const ENTRIES: usize> Default for Cache<T, ENTRIES> {
     fn default() -> Self {
-        Self { keys: Default::default(), generations: Mutex::default() }
+        let random = RandomState::new();
+        Self {
+            secret: [0, 1, 2, 3].map(|word: u8| random.hash_one(word)),
+            generations: Mutex::default(),
+        }
     }
 }
 
@@ -33,12 +39,20 @@ impl<T: Clone, const ENTRIES: usize> Cache<T, ENTRIES> {
     }
 
     pub fn key(&self, question: &impl Hash) -> CacheKey {
-        self.keys.each_ref().map(|key| key.hash_one(question))
+        let mut hasher = HighwayHasher::new(Key(self.secret));
+        question.hash(&mut hasher);
+        hasher.finalize128()
     }
 
     pub fn get(&self, key: CacheKey) -> Option<T> {
-        let known = self.lock().iter().find_map(|entries| entries.get(&key).cloned())?;
-        Some(self.keep(key, known))
+        let aged = {
+            let [young, old] = &*self.lock();
+            if let Some(known) = young.get(&key) {
+                return Some(known.clone());
+            }
+            old.get(&key)?.clone()
+        };
+        Some(self.keep(key, aged))
     }
 
     /// Returns the answer that stands: of two that race, the first.
@@ -52,6 +66,27 @@ impl<T: Clone, const ENTRIES: usize> Cache<T, ENTRIES> {
 
     fn lock(&self) -> MutexGuard<'_, [HashMap<CacheKey, T>; 2]> {
         self.generations.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// How many bytes that no cache knows a search may still read.
+#[derive(Clone, Copy)]
+pub struct Allowance(usize);
+
+/// There was more to read than the allowance.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Spent;
+
+impl Allowance {
+    pub const UNLIMITED: Self = Self(usize::MAX);
+
+    pub fn of(bytes: usize) -> Self {
+        Self(bytes)
+    }
+
+    pub(crate) fn spend(&mut self, bytes: usize) -> Result<(), Spent> {
+        self.0 = self.0.checked_sub(bytes).ok_or(Spent)?;
+        Ok(())
     }
 }
 
