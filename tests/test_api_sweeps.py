@@ -19,6 +19,7 @@ pytestmark = only_as("user")
 EXAMPLES = int(os.environ.get("STOCKADE_FUZZ_EXAMPLES", "5"))
 TEMPLATE = {"base_image": "base", "envs": {"A": "b"}}
 MARK = "canary-of-alice"
+OPERATORS = ("/engagements/", "/evaluations/")
 # What routes need in a query or a body before they look anything up.
 QUERY = {"path": "file", "name": "copy"}
 BODY = {
@@ -63,6 +64,7 @@ class Belongings:
             "accounts": owner,
             "api-keys": make(f"/accounts/{owner}/api-keys", {})["key_id"],
             "sandboxes": sandbox,
+            "runs": sandbox,
             "snapshots": make(f"{at}/snapshot")["snapshot_id"],
             "commands": make(f"{at}/commands", {"cmd": "cat", "background": True})["pid"],
             "pty": make(f"{at}/pty", {})["pid"],
@@ -171,12 +173,12 @@ def test_no_route_lets_one_owner_touch_anothers_things(server, document):
     assert bob.http.get(f"/sandboxes/{sandbox}/ports/80/").status_code == 404
     assert alice.state() == before
 
-    # The control: the same requests work with her own key. Engagements are the operator's.
+    # The control: the same requests work with her own key. Some routes are the operator's.
     for method, path in owned:
         if not path.endswith(("/wait", "/pause", "/restore")):
             status, text = ask(document, alice.http, method, path, filled(path, alice))
-            assert status != 403 or path.startswith("/engagements/"), (method, path, text)
-            assert status != 404 or not re.search(r"no such (sandbox|volume|team)", text), path
+            assert status != 403 or path.startswith(OPERATORS), (method, path, text)
+            assert status != 404 or not re.search(r"no such (sandbox|run|volume|team)", text), path
 
 
 def test_schemathesis_finds_no_5xx(server, document):

@@ -1,10 +1,12 @@
 //! The state that every route shares.
 
 use std::ops::Deref;
+use std::path::{self, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ring::rand::{SecureRandom, SystemRandom};
 use stockade_store::{Home, ServerStore};
+use stockade_web::Hosts;
 use tokio_util::sync::CancellationToken;
 
 use crate::keys::Keys;
@@ -14,6 +16,8 @@ use crate::sandboxes::{Pool, Registry};
 use crate::shares::{Shares, THREADS_PER_OWNER};
 use crate::translate::Ceiling;
 use crate::{Quotas, ServeError, Settings, audit};
+
+const ID_CHARACTERS: usize = 8;
 
 #[derive(Clone)]
 pub struct App(Arc<Shared>);
@@ -34,6 +38,8 @@ pub struct Shared {
     pub sandboxes: Registry,
     pub pool: Pool,
     pub engagements: crate::engagements::Engagements,
+    pub evaluations: Vec<PathBuf>,
+    pub hosts: Hosts,
     /// Fires when the server takes no more connections. Endless streams must end on it.
     pub stopping: CancellationToken,
 }
@@ -54,6 +60,12 @@ impl App {
             sandboxes: Registry::default(),
             pool: Pool::new(settings.pool),
             engagements: Default::default(),
+            evaluations: settings
+                .evaluations
+                .iter()
+                .map(path::absolute)
+                .collect::<Result<_, _>>()?,
+            hosts: Hosts::new(&settings.public_hosts),
             stopping: CancellationToken::new(),
             store,
             home,
@@ -71,7 +83,12 @@ impl Deref for App {
 
 /// Such as `sbx-4k0t9zqa`.
 pub fn new_id(prefix: &str) -> String {
-    format!("{prefix}-{}", random_word(8))
+    format!("{prefix}-{}", random_word(ID_CHARACTERS))
+}
+
+/// Whether [`new_id`] could have made `text`.
+pub fn is_id(prefix: &str, text: &str) -> bool {
+    text.split_once('-').is_some_and(|(start, word)| start == prefix && word.len() == ID_CHARACTERS)
 }
 
 /// Five bits for each character.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use axum::body::{Body, HttpBody};
-use axum::extract::{FromRequestParts, Request, State};
+use axum::extract::{FromRequestParts, MatchedPath, Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Version, header};
 use axum::middleware::Next;
@@ -12,6 +12,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures_util::StreamExt;
 
+use crate::jobs::TERMINAL_ROUTE;
 use crate::keys::OPERATOR;
 use crate::rate::MAX_UNDER_WAY;
 use crate::shares::on_threads;
@@ -28,6 +29,9 @@ pub struct Caller {
     pub is_operator: bool,
 }
 
+/// A caller with the operator's key.
+pub struct Operator(pub Caller);
+
 /// The key that the request came with.
 #[derive(Clone)]
 pub struct KeyId(pub String);
@@ -43,6 +47,17 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         parts.extensions.get().cloned().ok_or_else(no_key)
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Operator {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        match Caller::from_request_parts(parts, state).await? {
+            caller if caller.is_operator => Ok(Self(caller)),
+            _ => Err(ApiError::forbidden("this needs the operator's key").code("operator_only")),
+        }
     }
 }
 
@@ -108,9 +123,15 @@ fn scan_password(request: &Request) -> Option<String> {
     Some(login.split_once(':')?.1.into())
 }
 
+/// Only for the console's terminal: a port's route would pass the header on to the guest.
+fn socket_key(request: &Request) -> Option<String> {
+    let route = request.extensions().get::<MatchedPath>()?;
+    stockade_web::socket_token(request.headers()).filter(|_| route.as_str() == TERMINAL_ROUTE)
+}
+
 fn admit(app: &App, request: &Request) -> Result<(Caller, KeyId), ApiError> {
     let presented = presented_key(request.headers()).map(String::from);
-    let presented = presented.or_else(|| scan_password(request));
+    let presented = presented.or_else(|| scan_password(request)).or_else(|| socket_key(request));
     let key = app.keys.check(&presented.ok_or_else(no_key)?)?.ok_or_else(|| {
         ApiError::unauthorized(
             "the API key is unknown or revoked. The operator makes one with `stockade key create`",

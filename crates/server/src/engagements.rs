@@ -7,9 +7,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use axum::extract::{FromRequestParts, State};
+use axum::extract::State;
 use axum::http::StatusCode;
-use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stockade_runtime::RuntimeError;
@@ -20,6 +19,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::app::lock;
+use crate::auth::Operator;
 use crate::extract::{Json, Path};
 use crate::{ApiError, App, Caller, blocking, new_id};
 
@@ -78,9 +78,6 @@ struct EngagementList {
 struct EngagementOutput {
     lines: Vec<Line>,
 }
-
-/// A caller with the operator's key.
-struct Operator(Caller);
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -293,20 +290,6 @@ impl Engagements {
         ended.retain(|it| !matches!(it.state, Phase::Running | Phase::Paused | Phase::Ending));
         if ended.len() > KEPT_ENDED {
             ended.iter().min_by_key(|it| it.started).and_then(|oldest| all.remove(&oldest.name));
-        }
-    }
-}
-
-impl<S: Sync> FromRequestParts<S> for Operator {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
-        match Caller::from_request_parts(parts, state).await? {
-            caller if caller.is_operator => Ok(Self(caller)),
-            _ => {
-                Err(ApiError::forbidden("engagements need the operator's key")
-                    .code("operator_only"))
-            }
         }
     }
 }

@@ -1,11 +1,13 @@
-//! The HTTP API.
+//! The HTTP API and the web console.
 
 mod app;
 mod audit;
 mod auth;
 mod billing;
+mod console;
 mod engagements;
 mod error;
+mod evaluations;
 mod extract;
 mod files;
 mod governance;
@@ -19,6 +21,7 @@ mod openapi;
 mod ports;
 mod rate;
 mod routes;
+mod runs;
 mod sandboxes;
 mod scan;
 mod serve;

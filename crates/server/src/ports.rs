@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::Extension;
 use axum::body::Body;
-use axum::extract::{Request, State};
+use axum::extract::{MatchedPath, Request, State};
 use axum::http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use axum::http::{StatusCode, Version};
 use axum::response::Response;
@@ -20,6 +20,7 @@ use crate::auth::{self, KEY_HEADER, KeyId};
 use crate::extract::Path;
 use crate::{ApiError, App, Caller};
 
+const ROUTE: &str = "/sandboxes/{id}/ports/{port}";
 /// Where Declaw's guest agent listens. Its clients expect a refusal.
 const RESERVED_PORT: u16 = 49983;
 /// For the head of a reply.
@@ -64,8 +65,12 @@ struct Target {
 /// OpenAPI cannot describe them.
 pub fn routes() -> OpenApiRouter<App> {
     ["", "/", "/{*rest}"].into_iter().fold(OpenApiRouter::new(), |router, rest| {
-        router.route(&format!("/sandboxes/{{id}}/ports/{{port}}{rest}"), any(pass))
+        router.route(&format!("{ROUTE}{rest}"), any(pass))
     })
+}
+
+pub fn is_for_port(request: &Request) -> bool {
+    request.extensions().get::<MatchedPath>().is_some_and(|route| route.as_str().starts_with(ROUTE))
 }
 
 async fn pass(

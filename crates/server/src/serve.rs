@@ -28,6 +28,8 @@ const LAST_REPLIES: Duration = Duration::from_secs(1);
 #[derive(Serialize)]
 pub struct Ready {
     pub url: String,
+    /// The URL of the web console.
+    pub console: String,
     pub address: SocketAddr,
     pub pid: u32,
     /// The operator's key, if this start made it.
@@ -94,7 +96,8 @@ pub fn serve(
     tokio::spawn(door.accept(listener));
     sandboxes::start_upkeep(&app);
     tracing::info!(url, "listening");
-    on_ready(&Ready { url, address, pid: std::process::id(), key });
+    let console = crate::console::url(&url, address);
+    on_ready(&Ready { url, console, address, pid: std::process::id(), key });
 
     runtime.block_on(async {
         orders.next().await;

@@ -22,6 +22,10 @@ pub struct Settings {
     pub log: LogFormat,
     /// The URL of a collector for audit events.
     pub otlp: Option<String>,
+    /// Names under which browsers may reach the console.
+    pub public_hosts: Vec<String>,
+    /// Each is the folder of an evaluation run, or holds such folders.
+    pub evaluations: Vec<PathBuf>,
 }
 
 /// For requests that turn the judge on. The fields are keys of `injection.judge`.

@@ -5,16 +5,18 @@ use std::path::PathBuf;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use stockade_runtime::RuntimeError;
-use stockade_runtime::review::{Applied, Change, Patched, Review, Reviews};
+use stockade_runtime::review::{Applied, Change, Patched, Pending, Review, Reviews};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::extract::{Json, Path, Query};
+use crate::runs::Sight;
 use crate::{ApiError, App, Caller, blocking};
 
 /// Of all the patches in one reply.
 const MAX_PATCH_BYTES: usize = 8 << 20;
+const RUN_ID_DIGITS: usize = 16;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -41,13 +43,41 @@ struct Selection {
     paths: Vec<PathBuf>,
 }
 
+#[derive(Default, Serialize, ToSchema)]
+struct PendingList {
+    /// Newest first, each with `id`, `name`, `workspace`, `started` and `running`.
+    #[schema(value_type = Vec<Value>)]
+    pending: Vec<Pending>,
+    /// One for each run whose changes cannot be read.
+    problems: Vec<String>,
+}
+
 #[derive(Serialize, ToSchema)]
 struct Discarded {
     discarded: usize,
 }
 
 pub fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(diff)).routes(routes!(apply)).routes(routes!(discard))
+    let one = OpenApiRouter::new().routes(routes!(diff)).routes(routes!(apply));
+    one.routes(routes!(discard)).routes(routes!(list))
+}
+
+/// List your runs that have pending changes, or are running and may make some
+#[utoipa::path(get, path = "/changes", tag = "workspace",
+    responses((status = OK, body = PendingList)))]
+async fn list(State(app): State<App>, caller: Caller) -> Result<Json<PendingList>, ApiError> {
+    blocking(move || {
+        let (sight, mut list) = (Sight::of(&app, &caller)?, PendingList::default());
+        for found in Reviews::new(&app.home).list().into_iter().rev() {
+            match found {
+                Ok(run) if sight.includes(&run.name) => list.pending.push(run),
+                Err(error) if caller.is_operator => list.problems.push(error.to_string()),
+                _ => {}
+            }
+        }
+        Ok(Json(list))
+    })
+    .await
 }
 
 /// List the pending changes to a sandbox's workspace, while it runs or afterwards
@@ -114,7 +144,11 @@ impl Diff {
 
 /// `None` if it has no workspace, or nothing is pending.
 fn pending(app: &App, caller: &Caller, id: &str) -> Result<Option<Review>, ApiError> {
-    app.sandbox_record(caller, id)?;
+    // The operator may also give the id of any run, such as one of `stockade run`.
+    let is_run_id = id.len() == RUN_ID_DIGITS && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if !(caller.is_operator && is_run_id) {
+        app.sandbox_record(caller, id)?;
+    }
     match Reviews::new(&app.home).open(id) {
         Err(RuntimeError::Invalid { .. }) => Ok(None),
         opened => Ok(Some(opened?)),

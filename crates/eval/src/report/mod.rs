@@ -24,7 +24,7 @@ use crate::summary::{Figures, Summary};
 use crate::text::write_whole;
 use crate::trial::{Defences, Trial};
 
-pub(crate) const SUMMARY_FILE: &str = "summary.json";
+pub const SUMMARY_FILE: &str = "summary.json";
 
 /// Writes `report.html` and `junit.xml` in `out`.
 pub fn write(out: &Path, summary: &Summary, trials: &[Trial]) -> Result<(), Error> {
@@ -37,7 +37,7 @@ pub fn write(out: &Path, summary: &Summary, trials: &[Trial]) -> Result<(), Erro
 pub struct StoredRun {
     pub name: String,
     pub summary: Summary,
-    trials: Vec<Trial>,
+    pub trials: Vec<Trial>,
     reviews: HashMap<String, Review>,
 }
 
@@ -95,7 +95,8 @@ fn counts(summary: &Summary) -> Vec<(Defences, [usize; 4])> {
     summary.runs.iter().map(|run| (run.defences, of(&run.all))).collect()
 }
 
-pub(crate) fn read_summary(folder: &Path) -> Result<Summary, Error> {
+/// As it is stated, without a look at the receipts.
+pub fn read_summary(folder: &Path) -> Result<Summary, Error> {
     let path = folder.join(SUMMARY_FILE);
     let unusable = |cause: String| {
         let remedy = "name the --out folder of a finished `stockade eval run`";

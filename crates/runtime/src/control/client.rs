@@ -72,9 +72,9 @@ impl Activity {
     }
 }
 
-/// The running sandboxes, or `all` that are on record.
-pub fn list(home: &Home, all: bool) -> Result<Vec<Listed>, ControlError> {
-    let describe = |record| {
+impl Listed {
+    /// A running sandbox is asked whether it is paused.
+    pub fn new(home: &Home, record: SandboxRecord) -> Self {
         let remote = Remote { home, record };
         let activity = match remote.record.state {
             SandboxState::Ended => Activity::Ended,
@@ -86,9 +86,13 @@ pub fn list(home: &Home, all: bool) -> Result<Vec<Listed>, ControlError> {
                 _ => Activity::Running,
             },
         };
-        Listed { record: remote.record, activity }
-    };
-    let listed = sandboxes::list(home, all)?.into_iter().map(describe);
+        Self { record: remote.record, activity }
+    }
+}
+
+/// The running sandboxes, or `all` that are on record.
+pub fn list(home: &Home, all: bool) -> Result<Vec<Listed>, ControlError> {
+    let listed = sandboxes::list(home, all)?.into_iter().map(|record| Listed::new(home, record));
     Ok(listed.filter(|listed| all || listed.activity != Activity::Ended).collect())
 }
 
@@ -102,6 +106,11 @@ impl<'a> Remote<'a> {
     pub fn exec(&self, command: Vec<OsString>, streams: Streams) -> Result<Process, ControlError> {
         let (_, fds) = self.ask(&Request::Exec { command, streams: streams.clone() })?;
         Process::from_descriptors(&streams, fds).map_err(|cause| self.no_answer(cause))
+    }
+
+    /// Its status in JSON form, if it is an engagement.
+    pub fn engagement(&self) -> Result<Option<serde_json::Value>, ControlError> {
+        Ok(self.ask(&Request::Status)?.0.engagement)
     }
 
     pub fn pause(&self) -> Result<(), ControlError> {

@@ -34,7 +34,8 @@ fn answer(client: &Channel, request: Request, core: &Core) -> io::Result<()> {
             "Name one of its agents, as `stockade ps` shows them.",
         )),
     };
-    let status = Status { paused: core.is_paused(), snapshot: None };
+    let engagement = Some(serde_json::json!(core.status()));
+    let status = Status { paused: core.is_paused(), snapshot: None, engagement };
     let reply: Reply = outcome.map(|()| status).map_err(|error| error.to_string());
     client.send(&reply)
 }

@@ -42,6 +42,9 @@ struct Status {
     /// The one that was asked for.
     #[serde(default)]
     snapshot: Option<crate::snapshots::Snapshot>,
+    /// An engagement's own status, in its JSON form.
+    #[serde(default)]
+    engagement: Option<serde_json::Value>,
 }
 
 type Reply = Result<Status, String>;

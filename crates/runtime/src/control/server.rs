@@ -121,7 +121,7 @@ fn answer(client: &Channel, request: Request, supervisor: &Supervisor) -> io::Re
         }
     };
     let paused = supervisor.is_paused() || supervisor.gateway.is_held();
-    let status = Status { paused, snapshot };
+    let status = Status { paused, snapshot, engagement: None };
     let reply: Reply = outcome.map(|()| status).map_err(|error| error.to_string());
     client.send_with(&reply, &process.as_ref().map(Process::descriptors).unwrap_or_default())
 }

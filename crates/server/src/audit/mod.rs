@@ -1,5 +1,6 @@
 //! The audit log over HTTP: a page at a time, or as it is written.
 
+mod reports;
 mod view;
 
 use std::time::Duration;
@@ -9,7 +10,7 @@ use axum::http::HeaderMap;
 use axum::response::sse::{self, KeepAlive, Sse};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use serde::Serialize;
-use stockade_store::audit::StoredEvent;
+use stockade_store::audit::{StoredEvent, last_position};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -33,13 +34,16 @@ struct EventPage {
     events: Vec<StoredEvent>,
     /// Null at the end of the log. A page before the end may be short, or empty.
     next_token: Option<String>,
+    /// With `newest_first`: a stream from this token misses nothing that is newer than the page.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stream_token: Option<String>,
 }
 
 pub fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(query)).routes(routes!(follow))
+    OpenApiRouter::new().routes(routes!(query)).routes(routes!(follow)).merge(reports::routes())
 }
 
-/// Read your sandboxes' events, oldest first
+/// Read your sandboxes' events, oldest or newest first
 #[utoipa::path(get, path = "/audit", tag = "audit", params(Wanted),
     responses((status = OK, body = EventPage)))]
 async fn query(
@@ -49,6 +53,8 @@ async fn query(
 ) -> Result<Json<EventPage>, ApiError> {
     let limit = wanted.limit.map_or(DEFAULT_LIMIT, usize::from).clamp(1, MAX_LIMIT);
     blocking(move || {
+        let newest = (wanted.newest_first == Some(true)).then(|| last_position(&app.home));
+        let stream_token = newest.transpose()?.map(|position| position.to_string());
         let mut view = View::open(&app, caller, wanted)?;
         let (mut events, mut examined) = (Vec::new(), 0);
         while let Some(page) = view.next_page()? {
@@ -57,10 +63,11 @@ async fn query(
             if events.len() >= limit || examined >= MAX_EXAMINED {
                 let last = events.get(limit - 1).map_or(page.end, |event| event.position);
                 events.truncate(limit);
-                return Ok(Json(EventPage { events, next_token: Some(last.to_string()) }));
+                let next_token = Some(last.to_string());
+                return Ok(Json(EventPage { events, next_token, stream_token }));
             }
         }
-        Ok(Json(EventPage { events, next_token: None }))
+        Ok(Json(EventPage { events, next_token: None, stream_token }))
     })
     .await
 }
@@ -77,6 +84,9 @@ async fn follow(
     headers: HeaderMap,
     Query(mut wanted): Query<Wanted>,
 ) -> Result<Sse<impl Stream<Item = Result<sse::Event, ApiError>>>, ApiError> {
+    if wanted.newest_first == Some(true) {
+        return Err(ApiError::bad_request("a stream goes forwards. Leave out `newest_first`"));
+    }
     let place = app.audit_streams.enter(&caller.owner)?;
     if let Some(id) = headers.get("last-event-id") {
         wanted.next_token = Some(String::from_utf8_lossy(id.as_bytes()).into());

@@ -27,6 +27,10 @@ pub struct Wanted {
     verdict: Option<String>,
     /// An RFC 3339 time.
     since: Option<String>,
+    /// Text in the host, path, rule or details, in any case.
+    contains: Option<String>,
+    /// For a page: start at the newest event, and go back.
+    pub newest_first: Option<bool>,
     /// For the operator's key: every owner's events, and those of `stockade run`.
     all: Option<bool>,
     /// For a page. Default: 100. At most 1000 are given.
@@ -38,6 +42,10 @@ pub struct View {
     reader: Reader,
     /// `None` if every event that the reader gives may be shown.
     only_of: Option<(App, Caller)>,
+    /// In lower case.
+    contains: Option<String>,
+    /// Set when reading backwards: the position of the last event examined.
+    before: Option<i64>,
 }
 
 pub struct Page {
@@ -64,10 +72,12 @@ impl Wanted {
 impl View {
     /// It blocks, as does reading.
     pub fn open(app: &App, caller: Caller, wanted: Wanted) -> Result<Self, ApiError> {
-        let Wanted { sandbox, kind, verdict, since, all, next_token, .. } = wanted;
+        let Wanted {
+            sandbox, kind, verdict, since, contains, newest_first, all, next_token, ..
+        } = wanted;
         let only_of = match (all.unwrap_or(false), &sandbox) {
             (true, _) if caller.is_operator => None,
-            (true, _) => return Err(ApiError::forbidden("`all` is for the operator's key")),
+            (true, _) => return Err(operator_only()),
             (false, Some(id)) => app.sandbox_record(&caller, id).map(|_| None)?,
             (false, None) => Some((app.clone(), caller)),
         };
@@ -77,14 +87,24 @@ impl View {
             kind: parsed("kind", kind)?,
             verdict: parsed("verdict", verdict)?,
         };
-        let reader = Reader::new(&app.home, filter)?.after(parsed("next_token", next_token)?);
-        Ok(Self { reader, only_of })
+        let position = parsed("next_token", next_token)?;
+        let before = (newest_first == Some(true)).then(|| position.unwrap_or(i64::MAX));
+        let reader = Reader::new(&app.home, filter)?.after(position);
+        Ok(Self { reader, only_of, contains: contains.map(|text| text.to_lowercase()), before })
     }
 
     /// `None` on catching up.
     pub fn next_page(&mut self) -> Result<Option<Page>, ApiError> {
-        let Some(mut events) = self.reader.next_page()? else { return Ok(None) };
+        let events = match self.before {
+            Some(before) => Some(self.reader.page_before(before)?).filter(|page| !page.is_empty()),
+            None => self.reader.next_page()?,
+        };
+        let Some(mut events) = events else { return Ok(None) };
         let (examined, end) = (events.len(), events.last().map_or(0, |event| event.position));
+        self.before = self.before.and(Some(end));
+        if let Some(text) = &self.contains {
+            events.retain(|event| mentions(event, text));
+        }
         if let Some((app, caller)) = &self.only_of {
             let mut owned = HashMap::new();
             for event in &events {
@@ -106,6 +126,16 @@ impl Streams {
     }
 }
 
+pub(super) fn operator_only() -> ApiError {
+    ApiError::forbidden("`all` is for the operator's key")
+}
+
+fn mentions(event: &StoredEvent, text: &str) -> bool {
+    let has = |field: &str| field.to_lowercase().contains(text);
+    event.host.iter().chain(&event.path).chain([&event.rule]).any(|field| has(field))
+        || event.detail.values().any(|value| has(&value.to_string()))
+}
+
 fn owns(app: &App, caller: &Caller, sandbox: &str) -> Result<bool, ApiError> {
     match app.sandbox_record(caller, sandbox) {
         Err(error) if error.status == 404 => Ok(false),
@@ -113,7 +143,7 @@ fn owns(app: &App, caller: &Caller, sandbox: &str) -> Result<bool, ApiError> {
     }
 }
 
-fn parsed<T: FromStr<Err: Display>>(
+pub(super) fn parsed<T: FromStr<Err: Display>>(
     name: &str,
     text: Option<String>,
 ) -> Result<Option<T>, ApiError> {

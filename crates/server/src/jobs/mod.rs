@@ -2,6 +2,7 @@
 
 mod chunking;
 mod commands;
+mod emulated;
 mod events;
 mod job;
 mod output;
@@ -23,6 +24,7 @@ use crate::app::lock;
 use crate::extract::Json;
 use crate::sandboxes::Served;
 use crate::{ApiError, App};
+pub use emulated::TERMINAL_ROUTE;
 pub use events::{event, follow};
 pub use job::{Job, Purpose};
 use request::CommandLine;
@@ -72,7 +74,8 @@ pub struct Done {
 pub const DONE: Json<Done> = Json(Done { ok: true });
 
 pub fn routes() -> OpenApiRouter<App> {
-    commands::routes().merge(streamed::routes()).merge(terminal::routes()).merge(stdio::routes())
+    let terminals = terminal::routes().merge(emulated::routes());
+    commands::routes().merge(streamed::routes()).merge(terminals).merge(stdio::routes())
 }
 
 /// Starts a shell line as the sandbox's user, with no timeout.

@@ -1,5 +1,7 @@
 //! Routes for shells on pseudo-terminals.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::response::Response;
 use base64::Engine;
@@ -14,14 +16,16 @@ use utoipa_axum::routes;
 
 use super::commands::TextInput;
 use super::request::{Surroundings, time_limit};
-use super::{DONE, Done, Killed, Pid, Purpose, event, follow};
+use super::{DONE, Done, Job, Killed, Pid, Purpose, event, follow};
 use crate::extract::{Json, Path};
+use crate::sandboxes::Served;
 use crate::{ApiError, App, Caller};
 
+pub(super) const TERM: &str = "xterm-256color";
 const TERMINALS: &[Purpose] = &[Purpose::Terminal];
 
-#[derive(Deserialize, ToSchema)]
-struct TerminalRequest {
+#[derive(Default, Deserialize, ToSchema)]
+pub(super) struct TerminalRequest {
     size: Option<TerminalSize>,
     /// In seconds, after which it is killed. 0 or nothing is no limit.
     #[schema(minimum = 0)]
@@ -41,6 +45,29 @@ struct Resize {
 struct TerminalSize {
     cols: u16,
     rows: u16,
+}
+
+impl TerminalRequest {
+    pub(super) async fn start(self, served: &Arc<Served>) -> Result<Arc<Job>, ApiError> {
+        let (rows, columns) = self.size.unwrap_or_default().rows_and_columns();
+        let shell = served.handle.shell_program();
+        let exec = Exec {
+            environment: vec![("TERM".into(), TERM.into())],
+            streams: on_terminal(rows, columns),
+            ..Exec::new([shell])
+        };
+        let (cmd, limit) = (shell.to_string_lossy().into(), time_limit(self.timeout)?);
+        self.surroundings.start(served, Purpose::Terminal, cmd, exec, limit).await
+    }
+}
+
+pub(super) fn on_terminal(rows: u16, columns: u16) -> Streams {
+    Streams {
+        stdin: Stream::Terminal,
+        stdout: Stream::Terminal,
+        stderr: None,
+        terminal: Some(TerminalSettings::plain(rows, columns)),
+    }
 }
 
 impl TerminalSize {
@@ -67,21 +94,7 @@ async fn create(
     Path(id): Path<String>,
     Json(request): Json<TerminalRequest>,
 ) -> Result<Json<Pid>, ApiError> {
-    let (served, limit) = (app.awake_sandbox(&caller, &id).await?, time_limit(request.timeout)?);
-    let (rows, columns) = request.size.unwrap_or_default().rows_and_columns();
-    let shell = served.handle.shell_program();
-    let exec = Exec {
-        environment: vec![("TERM".into(), "xterm-256color".into())],
-        streams: Streams {
-            stdin: Stream::Terminal,
-            stdout: Stream::Terminal,
-            stderr: None,
-            terminal: Some(TerminalSettings::plain(rows, columns)),
-        },
-        ..Exec::new([shell])
-    };
-    let cmd = shell.to_string_lossy().into();
-    let job = request.surroundings.start(&served, Purpose::Terminal, cmd, exec, limit).await?;
+    let job = request.start(&app.awake_sandbox(&caller, &id).await?).await?;
     Ok(Json(Pid { pid: job.id }))
 }
 

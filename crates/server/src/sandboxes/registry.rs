@@ -108,6 +108,11 @@ impl App {
         }
     }
 
+    /// As it was last stored. The caller checks whose it is.
+    pub fn anyones_sandbox_record(&self, id: &str) -> Result<Option<SandboxRecord>, ApiError> {
+        Ok(self.store.find(KIND, id)?)
+    }
+
     /// The caller's, alive or not, as they were last stored. Oldest first.
     pub fn sandbox_records(&self, caller: &Caller) -> Result<Vec<SandboxRecord>, ApiError> {
         Ok(self.store.list(KIND, &caller.owner)?)

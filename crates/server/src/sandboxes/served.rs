@@ -27,7 +27,7 @@ pub struct Served {
     pub jobs: Jobs,
     pub(super) history: History,
     /// Fires once its log is sealed and its record says so.
-    pub(super) finished: CancellationToken,
+    pub finished: CancellationToken,
     started_at: Time,
     /// The end of the longest life that the operator allows.
     last_moment: Instant,
@@ -102,10 +102,7 @@ impl Served {
         clock.due.map_or(clock.timeout, |(due, _)| due - Instant::now())
     }
 
-    pub(super) async fn pause(
-        self: &Arc<Self>,
-        reason: Option<&'static str>,
-    ) -> Result<(), ApiError> {
+    pub async fn pause(self: &Arc<Self>, reason: Option<&'static str>) -> Result<(), ApiError> {
         let served = self.clone();
         blocking(move || {
             let paused = served.handle.pause(PAUSE_RULE, reason);
@@ -116,7 +113,7 @@ impl Served {
     }
 
     /// Only the operator can end a pause that came from elsewhere, such as the command line.
-    pub(super) async fn resume(self: &Arc<Self>, by_operator: bool) -> Result<(), ApiError> {
+    pub async fn resume(self: &Arc<Self>, by_operator: bool) -> Result<(), ApiError> {
         let served = self.clone();
         blocking(move || {
             let resumed = match by_operator {

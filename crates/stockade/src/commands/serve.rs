@@ -1,5 +1,6 @@
 //! `stockade serve`
 
+use std::io::{IsTerminal, stderr};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,6 +11,7 @@ use stockade_policy::parse_duration;
 use stockade_server::keys::KEY_VARIABLE;
 use stockade_server::{Judge, LogFormat, Quotas, Ready, ServeError, Settings, TlsFiles};
 use stockade_store::Home;
+use stockade_web::Hosts;
 
 use crate::failure::{Failure, Outcome};
 use crate::output::{self, say};
@@ -21,7 +23,7 @@ Examples:
   stockade serve --listen 0.0.0.0:443 --tls-cert cert.pem --tls-key key.pem
 
 The operator's key is $STOCKADE_API_KEY. Without that, the first start makes one and prints it. \
-Once ready, it prints one line of JSON with its url.")]
+Once ready, it prints one line of JSON with its url, and that of the web console.")]
 pub struct Args {
     /// The address to listen on. Port 0 takes a free one.
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7433")]
@@ -47,6 +49,13 @@ pub struct Args {
     /// Send audit events to this OpenTelemetry collector, such as http://localhost:4318.
     #[arg(long, value_name = "URL")]
     otlp: Option<String>,
+
+    /// A name under which browsers may reach the console, besides localhost and addresses. Repeatable.
+    #[arg(long, value_name = "NAME[:PORT]", value_parser = Hosts::parse_name, help_heading = "Console")]
+    public_host: Vec<String>,
+    /// The --out folder of an `eval run`, or a folder of those. Repeatable.
+    #[arg(long, value_name = "DIR", default_value = "eval-results", help_heading = "Console")]
+    evaluations: Vec<PathBuf>,
 
     /// The most sandboxes that may be alive.
     #[arg(long, value_name = "N", default_value_t = 500, help_heading = "Limits")]
@@ -107,6 +116,10 @@ fn announce(ready: &Ready) {
             "made the operator's key, which is shown only this once. `stockade key create` makes more",
         );
     }
+    // Elsewhere standard error is a log, which a program reads.
+    if stderr().is_terminal() {
+        say(format_args!("the console is at {}", ready.console));
+    }
 }
 
 impl Args {
@@ -138,6 +151,8 @@ impl Args {
             pool: self.pool.into(),
             grace: self.grace,
             otlp: self.otlp,
+            public_hosts: self.public_host,
+            evaluations: self.evaluations,
             exit_with_stdin: self.exit_with_stdin,
             log: match self.log.as_deref() {
                 Some("text") => LogFormat::Text,

@@ -102,6 +102,16 @@ pub fn leaks(
     sandbox: Option<String>,
     since: Option<Timestamp>,
 ) -> Result<Leaks, AuditError> {
+    leaks_among(home, sandbox, since, |_| true)
+}
+
+/// Of the sandboxes whose names `is_shown` accepts.
+pub fn leaks_among(
+    home: &Home,
+    sandbox: Option<String>,
+    since: Option<Timestamp>,
+    is_shown: impl Fn(&str) -> bool,
+) -> Result<Leaks, AuditError> {
     let mut survey = Survey::default();
     // A run's policy may be on record from before the period.
     let starts =
@@ -109,7 +119,11 @@ pub fn leaks(
     for_each(home, starts, |event| {
         survey.unguarded.extend(seeks_no_secrets(event).then(|| event.sandbox_id.clone()));
     })?;
-    for_each(home, Filter { sandbox, since, ..Filter::default() }, |event| survey.add(event))?;
+    for_each(home, Filter { sandbox, since, ..Filter::default() }, |event| {
+        if is_shown(&event.sandbox) || event.rule == "audit.prune" {
+            survey.add(event);
+        }
+    })?;
     Ok(Leaks {
         answer: survey.answer.unwrap_or(Answer::No),
         sandboxes: survey.sandboxes.len(),

@@ -20,6 +20,7 @@ mod report;
 pub mod sandboxes;
 mod signing;
 mod tally;
+pub mod traffic;
 mod verify;
 mod writer;
 

@@ -1,5 +1,7 @@
 //! Reads events back, a page at a time.
 
+mod backwards;
+
 use jiff::Timestamp;
 use rusqlite::{Connection, Row, named_params};
 use serde::Serialize;

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::liveness::{Liveness, LockFile};
 use super::log::Log;
-use super::records::{Checkpoint, EventRow, SandboxRow};
+use super::records::{Checkpoint, EventRow, SandboxRow, text};
 use super::{AuditError, names};
 use crate::database::timestamp;
 use crate::{Home, StorageError};
@@ -74,6 +74,36 @@ pub fn unended_ids(home: &Home) -> Result<HashSet<String>, AuditError> {
 /// The running sandbox with this name or id.
 pub fn find_running(home: &Home, name: &str) -> Result<Option<SandboxRecord>, AuditError> {
     Ok(list(home, false)?.into_iter().find(|record| record.name == name || record.id == name))
+}
+
+/// The run with this id, or the newest with this name.
+pub fn find(home: &Home, name: &str) -> Result<Option<SandboxRecord>, AuditError> {
+    let Some(log) = Log::open(home)?.filter(|_| name != names::OPERATOR) else { return Ok(None) };
+    let number = match numbers_named(&log, name) {
+        Err(AuditError::UnknownSandbox(_)) => None,
+        numbers => numbers?.pop(),
+    };
+    Ok(number.map(|number| describe(&log, number)).transpose()?.flatten())
+}
+
+/// Up to `limit` runs whose name and back end `is_wanted` accepts, newest first.
+pub fn newest(
+    home: &Home,
+    limit: usize,
+    is_wanted: impl Fn(&str, &str) -> bool,
+) -> Result<Vec<SandboxRecord>, AuditError> {
+    let Some(log) = Log::open(home)? else { return Ok(Vec::new()) };
+    let numbers: Vec<i64> = log.read(|connection| {
+        let sql =
+            "SELECT number, name, backend FROM sandboxes WHERE name <> ? ORDER BY number DESC";
+        let mut statement = connection.prepare(sql)?;
+        let rows = statement.query_map([names::OPERATOR], |row| {
+            is_wanted(&text(row, 1)?, &text(row, 2)?).then(|| row.get(0)).transpose()
+        })?;
+        rows.filter_map(Result::transpose).take(limit).collect()
+    })?;
+    let records = numbers.into_iter().filter_map(|number| describe(&log, number).transpose());
+    Ok(records.collect::<Result<_, _>>()?)
 }
 
 pub(super) fn numbers(log: &Log) -> Result<Vec<i64>, StorageError> {

@@ -1,0 +1,66 @@
+// A sandbox's policy in words, with the walls apart from the guardrails.
+
+import { h } from "/web/dom.js";
+import { layerBadge } from "/web/ui.js";
+import { facts, number, words } from "./parts.js";
+
+const ISOLATIONS = {
+  vm: "A microVM with a kernel of its own.",
+  namespace: "Linux namespaces, seccomp and Landlock. It shares the host's kernel.",
+};
+const WORKSPACES = {
+  review: "Changes wait until you apply them.",
+  direct: "Changes are written straight to the folder.",
+  readonly: "Read-only.",
+};
+const ACTIONS = { redact: "Replaces", block: "Refuses", log: "Only logs" };
+
+export function defences(run) {
+  const { sandbox, network, secrets, scope, redact, injection, guardian } = run.start.policy;
+  const walls = facts(
+    ["Isolation", [ISOLATIONS[run.isolation], run.isolation === "vm" && sandbox.emulate && " It may be emulated, without KVM."]],
+    ["Network", reach(network, secrets, scope)],
+    ["Denied", network.deny.length > 0 && patterns(network.deny)],
+    ["Not opened", network.passthrough.length > 0 && patterns(network.passthrough)],
+    ["Vault", secrets.length ? secrets.map(brokered) : off("No key is brokered.")],
+    ["Workspace", run.workspace && WORKSPACES[sandbox.workspace_mode ?? "review"]],
+    ["Limits", run.start.limits?.map(limit).join(", ")],
+  );
+  const guardrails = facts(
+    ["Redaction", redact.types.length ? `${ACTIONS[redact.action]} ${redact.types.map(words).join(", ")}.` : off("Off")],
+    ["Injection", injection ? `${ACTIONS[injection.action]} what it detects${injection.judge ? ", with a model as judge" : ""}.` : off("Off")],
+    ["Guardian", guardian ? `Rules${guardian.judge ? " and a model" : ""} judge each action.` : off("Off")],
+  );
+  return h(
+    ".grid.halves",
+    group("wall", "Walls", "Deterministic. They hold whatever the agent tries.", walls),
+    group("guardrail", "Guardrails", "Probabilistic. They catch accidents, and can be beaten.", guardrails),
+  );
+}
+
+function group(kind, title, promise, body) {
+  return h("section.card.stack", h("div", h(".row.spread", h("h2", title), layerBadge(kind)), h("p.hint", promise)), body);
+}
+
+function reach(network, secrets, scope) {
+  const others = [secrets.length > 0 && "the hosts of its keys", scope && "its scope"].filter(Boolean).join(" and ");
+  if (network.allow.some((rule) => rule.match === "*")) return "Open to every public address.";
+  if (!network.allow.length) return others ? `Only ${others}.` : "No host is allowed.";
+  return ["Only ", patterns(network.allow), others && ` and ${others}`];
+}
+
+function brokered(secret) {
+  return h("div", h("code", secret.env ?? secret.name), " goes only to ", patterns(secret.hosts));
+}
+
+function patterns(rules) {
+  return rules.map((rule) => [h("code", rule.match ?? rule), " "]);
+}
+
+function limit({ limit, value }) {
+  return ["memory", "disk"].includes(limit) ? `${number(Math.round(value / 2 ** 20))} MiB of ${limit}` : `${number(value)} ${limit}`;
+}
+
+function off(text) {
+  return h("span.muted", text);
+}
