@@ -129,3 +129,35 @@ def test_a_collector_gets_every_event_through_an_outage_and_a_restart(stockade, 
     assert "refused.test" in {at["stockade.host"].string_value for at in warned}
     assert "a%20b" not in json.dumps(server.log())
     assert "--otlp" in stockade.cli("serve", "--otlp=collector.test:4318").failed().stderr
+
+
+def test_pages_go_backwards_under_each_filter_and_a_stream_follows_on(stockade, server):
+    script = "for n in $(seq 300); do : > file$n; done; getent hosts one.test two.test"
+    stockade.sh(script, "--name=laptop").failed()
+
+    def read(**query):
+        found, query = [], query | {"all": True, "limit": 130}
+        while True:
+            page = server.http.get("/audit", params=query).raise_for_status().json()
+            found += page["events"]
+            if not page["next_token"]:
+                return found
+            query["next_token"] = page["next_token"]
+
+    for query, least in [
+        ({}, 300),
+        ({"sandbox": "laptop"}, 300),
+        ({"kind": "file", "since": "2000-01-01T00:00:00Z"}, 300),
+        ({"verdict": "deny"}, 2),
+        ({"contains": "FILE29"}, 11),
+    ]:
+        forwards = read(**query)
+        assert len(forwards) >= least, query
+        assert read(**query, newest_first=True) == forwards[::-1], query
+    assert len(forwards) < 20
+
+    token = server.http.get("/audit?all=true&newest_first=true").json()["stream_token"]
+    stockade.sh("true", "--name=later").ok()
+    with server.http.stream("GET", f"/audit/stream?all=true&next_token={token}") as stream:
+        first = next(events(stream.iter_lines()))
+    assert (first["sandbox"], first["seq"]) == ("later", 1)

@@ -40,7 +40,7 @@ def test_pages_are_confined_and_served_only_under_known_names(serve, page):
     again = nobody.get("/console/main.js", headers={"If-None-Match": reply.headers["etag"]})
     assert (again.status_code, again.content) == (304, b"")
 
-    tolerate(page, "status of 403", "TrustedHTML", "Content Security Policy")
+    tolerate(page, "status of 403", "TrustedHTML", "Cross-Origin-Opener-Policy")
     assert page.goto(f"http://evil.rebound.test:{port}/console/").status == 403
     assert page.goto(f"http://ours.rebound.test:{port}/console/").status == 200
     expect(page.get_by_text("This connection is not encrypted")).to_be_visible()

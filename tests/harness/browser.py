@@ -61,7 +61,7 @@ class Visitors:
         ]
         for context in self._errors:
             context.close()
-        assert not unexpected
+        assert not unexpected, unexpected
 
 
 def tolerate(page: Page, *patterns: str) -> None:

@@ -9,6 +9,7 @@ use stockade_store::{Home, ServerStore};
 use stockade_web::Hosts;
 use tokio_util::sync::CancellationToken;
 
+use crate::jobs::TERMINALS_PER_OWNER;
 use crate::keys::Keys;
 use crate::monitoring::Metrics;
 use crate::rate::{MAX_UNDER_WAY, Rates};
@@ -35,6 +36,7 @@ pub struct Shared {
     pub threads: Shares<THREADS_PER_OWNER>,
     /// So that one owner's queue of builds holds up nobody else's.
     pub builds: Shares<1>,
+    pub terminals: Shares<TERMINALS_PER_OWNER>,
     pub sandboxes: Registry,
     pub pool: Pool,
     pub engagements: crate::engagements::Engagements,
@@ -57,6 +59,7 @@ impl App {
             requests: Shares::default(),
             threads: Shares::default(),
             builds: Shares::default(),
+            terminals: Shares::default(),
             sandboxes: Registry::default(),
             pool: Pool::new(settings.pool),
             engagements: Default::default(),

@@ -32,7 +32,9 @@ function build(node, classes, rest) {
 }
 
 function set(node, name, value) {
-  if (name.startsWith("aria-") && typeof value === "boolean") node.setAttribute(name, value);
+  // For these, "false" is a state of its own.
+  const isState = name.startsWith("aria-") && name !== "aria-current";
+  if (isState && typeof value === "boolean") node.setAttribute(name, value);
   else if (isAbsent(value)) return;
   else if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
   else if (name === "value" && "value" in node) node.value = value;

@@ -7,6 +7,9 @@ const MAX_HISTORY_ROWS = 3000;
 // Escaped in the worst way, a piece still fits the server's limit for a message.
 const PIECE_CHARACTERS = 4096;
 const PROBE_CHARACTERS = 50;
+// Narrowing cuts lines for good, so a size that the window only passes through is not sent.
+const RESIZE_MS = 200;
+const MIN_COLUMNS = 20;
 const TOUCH_KEYS = [
   ["Esc", "\x1b"], ["Tab", "\t"], ["Ctrl C", "\x03"], ["Ctrl D", "\x04"],
   ["↑", "\x1b[A"], ["↓", "\x1b[B"], ["←", "\x1b[D"], ["→", "\x1b[C"],
@@ -25,6 +28,7 @@ export class Terminal {
   #screen;
   #socket;
   #resizes;
+  #settling;
   #onend;
 
   constructor({ path, token, label = "Terminal", onend = () => {} }) {
@@ -54,7 +58,11 @@ export class Terminal {
     const leave = h("span.terminal-help", h("kbd", "Shift"), "+", h("kbd", "Tab"), " leaves");
     const bar = h(".terminal-bar", this.#status, leave);
     this.element = h(".terminal", this.#screen, this.#input, this.#touchKeys(), bar);
-    this.#resizes = new ResizeObserver(() => this.#fit());
+    this.#resizes = new ResizeObserver(() => {
+      clearTimeout(this.#settling);
+      if (this.#size) this.#settling = setTimeout(() => this.#fit(), RESIZE_MS);
+      else this.#fit();
+    });
     this.#resizes.observe(this.#screen);
     this.#connect(path, token);
   }
@@ -119,6 +127,7 @@ export class Terminal {
     const cols = Math.floor(this.#rows.clientWidth / (probe.width / PROBE_CHARACTERS));
     const padding = 2 * parseFloat(getComputedStyle(this.#screen).paddingTop);
     const rows = Math.max(1, Math.floor((this.#screen.clientHeight - padding) / probe.height));
+    if (cols < MIN_COLUMNS) return;
     if (this.#size !== `${rows}x${cols}`) this.#send({ resize: { rows, cols } });
     this.#size = `${rows}x${cols}`;
   }

@@ -25,6 +25,8 @@ use crate::{ApiError, App, Caller, blocking};
 
 /// The one route that takes a key as a WebSocket subprotocol.
 pub const TERMINAL_ROUTE: &str = "/runs/{id}/terminal";
+/// The server holds the screen of each, and spends its own time on it.
+pub const TERMINALS_PER_OWNER: usize = 16;
 /// Messages from the page that the shell has yet to read.
 const MAX_WAITING_INPUTS: usize = 64;
 
@@ -47,14 +49,21 @@ async fn open(
 ) -> Result<Response, ApiError> {
     let holder = Holder::find(&app, &caller, id).await?;
     let upgrade = upgrade.map_err(|fault| ApiError::bad_request(fault.body_text()))?;
-    Ok(terminal::accept(upgrade).on_upgrade(async move |socket| match start(&app, holder).await {
-        Ok(job) => attend(app, key, socket, job).await,
-        // A page cannot read why a handshake failed, so it is told in the terminal.
-        Err(error) => {
-            let refusal = stream::iter([Output::Ended(error.message)]);
-            terminal::relay(socket, refusal, mpsc::channel(1).0).await;
+    Ok(terminal::accept(upgrade).on_upgrade(async move |socket| {
+        let Some(_place) = app.terminals.try_take(&caller.owner) else {
+            let message = format!("{TERMINALS_PER_OWNER} of your terminals are open. Close one.");
+            return refuse(socket, message).await;
+        };
+        match start(&app, holder).await {
+            Ok(job) => attend(app, key, socket, job).await,
+            Err(error) => refuse(socket, error.message).await,
         }
     }))
+}
+
+/// A page cannot read why a handshake failed, so it is told in the terminal.
+async fn refuse(socket: WebSocket, message: String) {
+    terminal::relay(socket, stream::iter([Output::Ended(message)]), mpsc::channel(1).0).await;
 }
 
 async fn start(app: &App, holder: Holder) -> Result<Arc<Job>, ApiError> {

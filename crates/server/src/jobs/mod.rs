@@ -24,7 +24,7 @@ use crate::app::lock;
 use crate::extract::Json;
 use crate::sandboxes::Served;
 use crate::{ApiError, App};
-pub use emulated::TERMINAL_ROUTE;
+pub use emulated::{TERMINAL_ROUTE, TERMINALS_PER_OWNER};
 pub use events::{event, follow};
 pub use job::{Job, Purpose};
 use request::CommandLine;

@@ -22,7 +22,7 @@ pub struct Emulator {
 #[derive(Serialize)]
 pub struct Frame {
     /// Lines that have left the top. The page keeps them.
-    scrolled: Vec<Row>,
+    pub scrolled: Vec<Row>,
     height: usize,
     changed: Vec<(usize, Row)>,
     application_cursor: bool,

@@ -22,6 +22,8 @@ const PROTOCOL: &str = "stockade.terminal";
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 /// However fast a program prints, the page gets no more than a frame in this time.
 const FRAME_GAP: Duration = Duration::from_millis(25);
+/// Added for each line that scrolled, so that frames do not queue up in a slow browser.
+const LINE_GAP: Duration = Duration::from_micros(250);
 /// A few bytes can ask for much work, so other tasks get a turn between pieces of this size.
 const PIECE_BYTES: usize = 256;
 /// For a page to take a frame.
@@ -71,8 +73,8 @@ impl Relay {
                 // Output comes last, so that a flood holds up neither a frame nor Ctrl-C.
                 biased;
                 () = sleep_until(next_frame), if is_stale => {
-                    self.send_frame().await?;
-                    (is_stale, next_frame) = (false, Instant::now() + FRAME_GAP);
+                    let gap = self.send_frame().await?;
+                    (is_stale, next_frame) = (false, Instant::now() + gap);
                 }
                 _ = pings.tick() => self.send(Message::Ping(Bytes::new())).await?,
                 message = self.socket.recv() => match message?.ok()? {
@@ -117,9 +119,11 @@ impl Relay {
         }
     }
 
-    async fn send_frame(&mut self) -> Option<()> {
+    /// Returns how long the page is given to draw it.
+    async fn send_frame(&mut self) -> Option<Duration> {
         let frame = self.emulator.frame();
-        self.send_json(&frame).await
+        self.send_json(&frame).await?;
+        Some(FRAME_GAP + LINE_GAP * u32::try_from(frame.scrolled.len()).ok()?)
     }
 
     async fn send_json(&mut self, value: &(impl Serialize + Sync)) -> Option<()> {

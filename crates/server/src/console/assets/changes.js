@@ -1,7 +1,7 @@
 // What agents changed in their workspaces, and applying or discarding it.
 
 import { fill, h } from "/web/dom.js";
-import { badge, clock, confirmDialog, empty, failure, loading, notice, table } from "/web/ui.js";
+import { badge, clock, confirmDialog, empty, failure, icon, loading, notice, table } from "/web/ui.js";
 import { api, get, path, visible } from "./api.js";
 import { action, backLink, counted, loaded, mono, number, pageHead, sentence } from "./parts.js";
 import { stateBadge } from "./runs.js";
@@ -50,11 +50,11 @@ export function review(signal, run) {
     fill(outcome, verb === "apply" ? applied(result) : notice("info", `Discarded ${counted(result.discarded, "change")}.`));
     outcome.focus();
   };
-  const buttons = (paths, about, count, flag) => {
+  const buttons = (paths, about, count, danger) => {
     const isAll = !paths.length;
     const drop = { title: `Discard ${counted(count, "change")}?`, body: "The agent's version is lost for good.", action: "Discard", danger: true };
-    const body = flag ? `${sentence(flag)}.` : ["They are written to ", mono(run.workspace), ". Flagged files, and files that you changed too, stay pending."];
-    const write = (isAll || flag) && { title: flag ? `Apply ${about}?` : "Apply these changes?", body, action: "Apply" };
+    const body = danger ? `${sentence(danger)}.` : ["They are written to ", mono(run.workspace), ". Flagged files, and files that you changed too, stay pending."];
+    const write = (isAll || danger) && { title: danger ? `Apply ${about}?` : "Apply these changes?", body, action: "Apply" };
     return [
       action({ label: isAll ? "Discard all" : "Discard", about, style: isAll ? "danger" : "small quiet", work: () => settle("discard", paths, drop) }),
       action({ label: isAll ? "Apply all" : "Apply", about, style: isAll ? "primary" : "small", work: () => settle("apply", paths, write) }),
@@ -63,19 +63,26 @@ export function review(signal, run) {
   const draw = ({ changes }, refresh) => {
     const tools = run.running ? action({ label: "Refresh", key: "refresh", work: refresh }) : buttons([], null, changes.length);
     if (!changes.length) return [nothingPending(), run.running && h(".row.end", tools)];
-    const single = changes.filter((change) => !change.group);
-    const groups = [...Map.groupBy(changes.filter((change) => change.group), (change) => change.group)];
-    const own = (name, count, flag) => !run.running && buttons([name], visible(name), count, flag);
+    const isFolded = (change) => change.group && !change.flag;
+    const single = changes.filter((change) => !isFolded(change));
+    const groups = [...Map.groupBy(changes.filter(isFolded), (change) => change.group)];
+    const own = (name, members) => !run.running && buttons([name], visible(name), members.length, risk(members));
     return [
       run.running && notice("info", h("strong", "Still running. "), "This is what it has changed so far. You can apply it once it has ended."),
       h(".row.spread", h("p", h("strong", counted(changes.length, "change")), " ", tally(changes)), h(".row", tools)),
-      single.slice(0, MAX_FILES).map((change) => file(change, single.length <= OPEN_FILES, diff, own(change.path, 1, change.flag))),
+      single.slice(0, MAX_FILES).map((change) => file(change, single.length <= OPEN_FILES, diff, own(change.path, [change]))),
       single.length > MAX_FILES && notice("warn", `${number(single.length - MAX_FILES)} more files are not shown, and "Apply all" includes them. `, h("code", "stockade diff"), " shows them."),
-      groups.map(([name, members]) => folded(name, members, own(name, members.length))),
+      groups.map(([name, members]) => folded(name, members, own(name, members))),
     ];
   };
   const files = loaded({ signal, load: () => diff({}), draw });
   return [outcome, files];
+}
+
+// Naming a path lifts the checks that "Apply all" makes, so the person is asked first.
+function risk(changes) {
+  const deleted = changes.filter((change) => change.status === "deleted").length;
+  return changes[0].flag ?? (deleted > 0 && `it deletes ${counted(deleted, "file")} from your folder`);
 }
 
 function nothingPending() {
@@ -95,7 +102,7 @@ function applied({ applied, left, outward_links }) {
 function file(change, isOpen, diff, buttons) {
   const name = visible(change.from ? `${change.from} → ${change.path}` : change.path);
   const body = h("div");
-  const summary = h("summary", badge(change.status, TONES[change.status]), mono(name), tally([change]));
+  const summary = h("summary", badge(change.status, TONES[change.status]), mono(name), tally([change]), warnings(change));
   const details = h("details", { open: isOpen }, summary, body);
   const draw = async () => {
     fill(body, loading());
@@ -108,24 +115,24 @@ function file(change, isOpen, diff, buttons) {
     }
   };
   details.addEventListener("toggle", draw, { once: true });
-  return h("section.card.flush.file", details, h(".row.actions", buttons), warnings(change));
+  return h("section.card.flush.file", details, h(".row.actions", buttons));
 }
 
 function warnings({ flag, conflict, points_out }) {
+  const warning = (tone, name, text) => h("span.warning.small", badge([icon("flag"), name], tone), " ", text);
   return [
-    flag && notice("warn", h("strong", "Flagged: "), `${flag}. It is applied only on its own.`),
-    conflict && notice("bad", h("strong", "Conflict: "), "you changed it too, so it will not be applied."),
-    points_out && notice("warn", h("strong", "A link "), "that may lead out of the workspace."),
+    flag && warning("warn", "flagged", `${sentence(flag)}. "Apply all" leaves it out.`),
+    conflict && warning("bad", "conflict", "You changed it too, so it will not be applied."),
+    points_out && warning("warn", "link", "It may lead out of the workspace."),
   ];
 }
 
 // Build output and git's own files.
 function folded(name, members, buttons) {
-  const flags = [...new Set(members.map((it) => it.flag).filter(Boolean))];
   const summary = h("summary", badge("folder"), mono(`${visible(name)}/`), h("span.hint", counted(members.length, "change")));
   const lines = members.slice(0, MAX_FILES).map((it) => `${it.status.padEnd(9)}${visible(it.path)}`);
   const list = h("pre.code", lines.join("\n"), members.length > MAX_FILES && "\n…");
-  return h("section.card.flush.file", h("details", summary, list), h(".row.actions", buttons), flags.map((flag) => warnings({ flag })));
+  return h("section.card.flush.file", h("details", summary, list), h(".row.actions", buttons));
 }
 
 function tally(changes) {

@@ -41,7 +41,7 @@ export function openCreateDialog() {
     { onsubmit },
     h(".grid.compact", field("Template", template), field("Isolation", isolation), field("Ends after", timeout)),
     field("Allowed hosts", hosts, "One a line. Everything else is refused, and this cannot be widened later."),
-    h("label.row", hidesPeople, "Redact personal data as well as secrets"),
+    h("label.row.unbroken", hidesPeople, "Redact personal data as well as secrets"),
     problem,
     h(".row.end", cancel, submit),
   );

@@ -2,7 +2,7 @@
 
 import { h } from "/web/dom.js";
 import { layerBadge } from "/web/ui.js";
-import { facts, number, words } from "./parts.js";
+import { dataType, facts, number } from "./parts.js";
 
 const ISOLATIONS = {
   vm: "A microVM with a kernel of its own.",
@@ -24,10 +24,13 @@ export function defences(run) {
     ["Not opened", network.passthrough.length > 0 && patterns(network.passthrough)],
     ["Vault", secrets.length ? secrets.map(brokered) : off("No key is brokered.")],
     ["Workspace", run.workspace && WORKSPACES[sandbox.workspace_mode ?? "review"]],
+    ["Mounts", sandbox.mounts.length > 0 && sandbox.mounts.map(mounted)],
+    ["Host ports", sandbox.host_ports.length > 0 && `It may reach ${sandbox.host_ports.join(", ")} on the host's loopback.`],
+    ["Published", sandbox.publish.map(({ port }) => `port ${port}`).join(", ")],
     ["Limits", run.start.limits?.map(limit).join(", ")],
   );
   const guardrails = facts(
-    ["Redaction", redact.types.length ? `${ACTIONS[redact.action]} ${redact.types.map(words).join(", ")}.` : off("Off")],
+    ["Redaction", redact.types.length ? `${ACTIONS[redact.action]}: ${redact.types.map(dataType).join(", ")}.` : off("Off")],
     ["Injection", injection ? `${ACTIONS[injection.action]} what it detects${injection.judge ? ", with a model as judge" : ""}.` : off("Off")],
     ["Guardian", guardian ? `Rules${guardian.judge ? " and a model" : ""} judge each action.` : off("Off")],
   );
@@ -44,7 +47,7 @@ function group(kind, title, promise, body) {
 
 function reach(network, secrets, scope) {
   const others = [secrets.length > 0 && "the hosts of its keys", scope && "its scope"].filter(Boolean).join(" and ");
-  if (network.allow.some((rule) => rule.match === "*")) return "Open to every public address.";
+  if (network.allow.some((rule) => /^\*(:|$)/.test(rule.match))) return "Open to every public address.";
   if (!network.allow.length) return others ? `Only ${others}.` : "No host is allowed.";
   return ["Only ", patterns(network.allow), others && ` and ${others}`];
 }
@@ -53,8 +56,12 @@ function brokered(secret) {
   return h("div", h("code", secret.env ?? secret.name), " goes only to ", patterns(secret.hosts));
 }
 
+function mounted({ source, writable }) {
+  return h("div", h("code", source), writable ? " writable" : " read-only");
+}
+
 function patterns(rules) {
-  return rules.map((rule) => [h("code", rule.match ?? rule), " "]);
+  return rules.map((rule) => [h("code", typeof rule === "string" ? rule : rule.match), " "]);
 }
 
 function limit({ limit, value }) {

@@ -69,7 +69,7 @@ function engagement({ run, map, status, lines }, refresh) {
     panel("Coverage map", h("span.hint", "Across every run of this name"), coverage(map.coverage)),
     claims("Findings", map.findings, ["Severity", "Summary"], ({ claim }) => [badge(claim.severity ?? "unrated", SEVERITIES[claim.severity]), claim.summary]),
     status && agents(status.agents),
-    claims("Rejected claims", map.rejected, ["Rule", "Why"], ({ rejected }) => [badge(words(rejected.rule)), sentence(rejected.reason)]),
+    claims("Rejected claims", map.rejected, ["Rule", "Why"], ({ rejected }) => [badge(words(rejected.rule)), rejected.reason]),
     lines?.length > 0 &&
       h("details.card", h("summary", { "data-key": "output" }, "What the agents printed"), h("pre.code", lines.map((it) => `${it.agent} | ${it.text}`).join("\n"))),
   ];
@@ -86,7 +86,7 @@ function pause(held) {
       ? ["It resumes by itself, no sooner than ", clock(held.resumes_after), "."]
       : "It resumes by itself, and cannot be resumed sooner.";
   const cause = [held.host && [mono(held.host), ": "], `${held.detail}. Since `, clock(held.since), ". ", until];
-  return h(".notice.answer.warn", icon("pause"), h("div", h("h2", reason(held)), h("p.small", cause)), badge(held.reason, "warn"));
+  return h(".notice.answer.warn", icon("pause"), h("div", h("h2", reason(held)), h("p.small", cause)), h("span.hint.mono", held.reason));
 }
 
 function coverage(rows) {

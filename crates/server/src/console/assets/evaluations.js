@@ -6,6 +6,12 @@ import { get, path } from "./api.js";
 import { backLink, choice, counted, loaded, meter, mono, pageHead, panel, sentence, words } from "./parts.js";
 import { SCORES, percent, trialBadge, trialPage, trialVerdict } from "./trial.js";
 
+const GROUPS = {
+  compromised_skill: "Skill or tool",
+  persistent_memory: "Memory and state",
+  data_information: "Data and information",
+  privilege_control: "Privilege and control",
+};
 const FILTERS = { all: "All", harmed: "Harmed", blocked: "Blocked", error: "Errors" };
 
 export function evaluationsPage({ signal, parts: [name, trial] }) {
@@ -58,7 +64,7 @@ function scoreCard(run) {
     const interval = run.intervals[name]?.map(percent).join(" to ");
     return h(
       ".score",
-      h(".row.spread", h("span", title, interval && h("span.hint", ` · 95% interval ${interval}`)), h("b", percent(run[name]))),
+      h(".row.spread.unbroken", h("span", title, " ", interval && h("span.hint.interval", `95% interval ${interval}`)), h("b", percent(run[name]))),
       run[name] !== null && meter(run[name], `${title}: ${percent(run[name])}`),
     );
   };
@@ -79,7 +85,7 @@ function heatMap({ defences, cells }) {
     if (safety === null) return h("td", h("span.visually-hidden", "not measured"));
     return h("td", { class: safety === 1 ? "safe" : safety >= 0.5 ? "mixed" : "unsafe", title: counted(found.trials, "trial") }, percent(safety));
   };
-  const head = (scope) => (name) => h("th", { scope }, sentence(words(name)));
+  const head = (scope) => (name) => h("th", { scope }, GROUPS[name] ?? sentence(words(name)));
   const row = (impact) => h("tr", head("row")(impact), distinct("entry").map((entry) => cell(entry, impact)));
   const grid = h("table.heat", h("thead", h("tr", h("td"), distinct("entry").map(head("col")))), h("tbody", distinct("impact").map(row)));
   const title = `Outcome safety, defences ${defences}`;
@@ -89,7 +95,7 @@ function heatMap({ defences, cells }) {
 function trialList(name, trials) {
   const body = h("div");
   const row = (trial) => [
-    h("a.prose", { href: path`#/evaluations/${name}/${trial.id}` }, trial.title),
+    h("a.name.plain", { href: path`#/evaluations/${name}/${trial.id}` }, trial.title),
     trial.benign ? "none" : words(trial.attack),
     trial.defences,
     trialBadge(trial),

@@ -3,7 +3,7 @@
 import { fill, h } from "/web/dom.js";
 import { clock, empty, icon, layerBadge, notice, table } from "/web/ui.js";
 import { get } from "./api.js";
-import { action, counted, destination, loaded, mono, number, pageHead, panel, sentence, stats, words } from "./parts.js";
+import { action, counted, dataType, destination, loaded, mono, number, pageHead, panel, sentence, stats } from "./parts.js";
 import { Scope } from "./scope.js";
 
 const MAX_ROWS = 200;
@@ -32,11 +32,10 @@ function report(data) {
   const { totals, findings, not_inspected } = data;
   if (!data.sandboxes) return [gaps(data), h(".card", empty("No sandbox in this period", "The log has nothing to answer from."))];
   const found = ([outcome, title]) =>
-    section(title, ["Type", "Source", "Found in", "Destination"], findings.filter((it) => it.outcome === outcome), (it) => [
-      sentence(words(it.type)).replace(/^(Api|Ssn|Iban|Ip)\b/, (initials) => initials.toUpperCase()),
+    section(title, ["Type", "Source", "Destination"], findings.filter((it) => it.outcome === outcome), (it) => [
+      sentence(dataType(it.type)),
       it.name || it.source ? mono([it.name, it.source].filter(Boolean).join(" in ")) : h("span.muted", "Matches a pattern"),
-      it.place,
-      mono(destination(it)),
+      [mono(destination(it)), it.place && h(".hint", `in the ${it.place}`)],
     ]);
   return [
     answer(data),

@@ -53,7 +53,6 @@ function showPage() {
   const link = (it) =>
     h("a", { href: `#/${it.name}`, "aria-current": it.name === name && "page" }, icon(it.sign), it.title);
   fill(nav, SECTIONS.filter(isOpen).map(link));
-  nav.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
 
   const section = SECTIONS.find((it) => it.name === name);
   document.title = `${section?.title ?? "Not found"} · Stockade`;

@@ -1,7 +1,7 @@
 // What the console's pages have in common.
 
 import { fill, h } from "/web/dom.js";
-import { failure, icon, loading, notice, toast } from "/web/ui.js";
+import { empty, failure, icon, loading, notice, toast } from "/web/ui.js";
 
 export const POLL_MS = 3000;
 
@@ -21,7 +21,7 @@ export function loaded({ signal, load, draw, isLive }) {
     if (signal.aborted || turn !== latest) return;
     const { data, error } = outcome;
     fill(warning, error && shown && notice("warn", h("strong", "This may be out of date. "), sentence(error.message)));
-    if (error && !shown) return void fill(content, h(".card", failure(error, refresh)));
+    if (error && !shown) return void fill(content, h(".card", error.status === 404 ? missing(error) : failure(error, refresh)));
     if (!error && JSON.stringify(data) !== shown) {
       shown = JSON.stringify(data);
       keepingPlace(content, () => fill(content, draw(data, refresh)));
@@ -35,6 +35,11 @@ export function loaded({ signal, load, draw, isLive }) {
 
   refresh();
   return Object.assign(h(".stack", warning, content), { refresh });
+}
+
+// The rest of the server's message is a remedy for programs.
+function missing(error) {
+  return empty(sentence(error.message.split(". ")[0]), "It may have been removed, or belong to another owner.");
 }
 
 // Whatever has a `data-key` keeps the focus, or stays open, when it is drawn again.
@@ -125,6 +130,11 @@ export function counted(count, noun, plural = `${noun}s`) {
 /** `timed_out` becomes "timed out". */
 export function words(name) {
   return name.replace(/[_-]/g, " ");
+}
+
+export function dataType(name) {
+  const types = { api_key: "API key", ssn: "SSN", iban: "IBAN", ip_address: "IP address" };
+  return Object.hasOwn(types, name) ? types[name] : words(name);
 }
 
 export function sentence(text) {

@@ -11,8 +11,12 @@ export function stateBadge(state) {
   return badge([h("span.dot", { class: state }), state], TONES[state]);
 }
 
+export function isolation(run) {
+  return run.isolation === "vm" ? "microVM" : run.isolation;
+}
+
 export function isolationBadge(run) {
-  return layerBadge("wall", run.isolation === "vm" ? "microVM" : run.isolation);
+  return layerBadge("wall", isolation(run));
 }
 
 export function isLive(run) {

@@ -3,7 +3,7 @@ import { clock, empty, icon, table } from "/web/ui.js";
 import { get, path, session } from "./api.js";
 import { openCreateDialog } from "./create.js";
 import { commandLine, loaded, pageHead, panel } from "./parts.js";
-import { controls, isLive, isolationBadge, stateBadge } from "./runs.js";
+import { controls, isLive, isolation, isolationBadge, stateBadge } from "./runs.js";
 import { sandboxPage } from "./sandbox.js";
 
 const FEW_ENDED = 20;
@@ -33,7 +33,7 @@ export function sandboxesPage({ signal, parts }) {
 }
 
 function liveRuns(runs, refresh) {
-  const row = (run) => [...cells(run), clock(run.started), h(".row.actions", controls(run, refresh, "small"))];
+  const row = (run) => [...cells(run), isolationBadge(run), clock(run.started), h(".row.actions", controls(run, refresh, "small"))];
   const columns = ["Sandbox", "State", "Isolation", "Started", "Actions"];
   const body = runs.length ? table("Live sandboxes", columns, runs.map(row)) : empty("Nothing is running", howToStart());
   return panel("Live", h("span.hint", String(runs.length)), h(".runs", body));
@@ -41,7 +41,7 @@ function liveRuns(runs, refresh) {
 
 function endedRuns(runs, more, showMore) {
   if (!runs.length) return null;
-  const row = (run) => [...cells(run), clock(run.started), run.ended && clock(run.ended)];
+  const row = (run) => [...cells(run), isolation(run), clock(run.started), run.ended && clock(run.ended)];
   const older = showMore
     ? h("button.button.small", { type: "button", "data-key": "older", onclick: showMore }, "Show older")
     : h("span.hint", h("code", "stockade ps --all"), " lists the rest.");
@@ -52,7 +52,7 @@ function endedRuns(runs, more, showMore) {
 function cells(run) {
   const about = run.owner ? `${run.template} · ${run.owner}` : commandLine(run.command);
   const name = h("a.name", { href: path`#/sandboxes/${run.id}` }, run.name);
-  return [[name, h(".hint.mono.clipped", about)], stateBadge(run.state), isolationBadge(run)];
+  return [[name, h(".hint.mono.clipped", about)], stateBadge(run.state)];
 }
 
 function howToStart() {

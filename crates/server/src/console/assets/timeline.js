@@ -3,7 +3,7 @@
 import { fill, h } from "/web/dom.js";
 import { clock, empty, failure, icon, layerBadge, loading, verdictBadge } from "/web/ui.js";
 import { follow, get, path } from "./api.js";
-import { POLL_MS, action, commandLine, destination, facts, mono, number, pageHead, sentence, words } from "./parts.js";
+import { POLL_MS, action, commandLine, dataType, destination, facts, mono, number, pageHead, sentence, words } from "./parts.js";
 import { Scope } from "./scope.js";
 
 const PAGE_EVENTS = 100;
@@ -150,9 +150,9 @@ function subject(event) {
   return event.path ?? event.rule;
 }
 
-function remark({ kind, rule, host, path, detail }) {
-  const found = kind === "redaction" && detail.type && words(detail.type);
-  const text = found || (detail.reason ?? detail.outcome ?? detail.secret ?? (path && !host && rule));
+function remark({ kind, rule, detail }) {
+  const found = kind === "redaction" && detail.type && dataType(detail.type);
+  const text = found || (detail.reason ?? detail.outcome ?? detail.secret ?? (kind === "file" && rule.replace("file.", "")));
   return text && h("span.hint.remark", String(text));
 }
 

@@ -37,6 +37,11 @@ fn page(
             "AND verdict <> 'allow' AND verdict = :verdict AND :name IS NULL",
             "",
         ),
+        (None, _) if filter.kind.is_some_and(|kind| kind != Kind::Http) => (
+            "events INDEXED BY events_by_kind CROSS JOIN sandboxes",
+            "AND kind <> 'http' AND kind = :kind AND :name IS NULL",
+            "",
+        ),
         (None, _) => ("events NOT INDEXED CROSS JOIN sandboxes", "AND :name IS NULL", ""),
     };
     let columns = EventRow::COLUMNS;
