@@ -15,6 +15,7 @@ mod holdings;
 mod jobs;
 pub mod keys;
 mod listen;
+mod log_queue;
 mod logging;
 mod monitoring;
 mod openapi;

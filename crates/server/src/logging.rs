@@ -1,6 +1,6 @@
 //! The server's own log, on standard error. It holds no keys, queries or bodies.
 
-use std::io::{IsTerminal, stderr};
+use std::io::{self, IsTerminal, stderr};
 use std::time::Instant;
 
 use axum::extract::{MatchedPath, Request, State};
@@ -8,14 +8,15 @@ use axum::middleware::Next;
 use axum::response::Response;
 use tracing::Level;
 
+use crate::log_queue::{self, Enqueue, Flush};
 use crate::{ApiError, App, Caller, LogFormat};
 
 /// Of an id that a client made up.
 const MAX_ID_CHARACTERS: usize = 32;
 
-pub fn start(format: LogFormat) {
+pub fn start(format: LogFormat) -> io::Result<Flush> {
     let log = tracing_subscriber::fmt()
-        .with_writer(stderr)
+        .with_writer(|| Enqueue)
         .with_target(false)
         .with_max_level(Level::INFO)
         .log_internal_errors(false);
@@ -25,6 +26,7 @@ pub fn start(format: LogFormat) {
         LogFormat::Json => log.json().flatten_event(true).try_init(),
         LogFormat::Off => Ok(()),
     };
+    log_queue::start()
 }
 
 impl Default for LogFormat {

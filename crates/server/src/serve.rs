@@ -72,7 +72,7 @@ pub fn serve(
         )));
     }
     let tls = settings.tls.clone().map(Tls::load).transpose()?.map(Arc::new);
-    logging::start(settings.log);
+    let _last_lines = logging::start(settings.log)?;
     stockade_runtime::allow_many_descriptors();
     let runtime = stockade_runtime::shared::runtime()?;
     let _context = runtime.enter();
