@@ -61,7 +61,9 @@ async fn list(
             true => app.sandbox_records(&caller)?,
             false => Vec::new(),
         };
-        let ended = ended.into_iter().filter(|record| record.end_reason.is_some());
+        let ended: Result<Vec<_>, _> =
+            ended.into_iter().map(|record| app.unless_lost(record)).collect();
+        let ended = ended?.into_iter().filter(|record| record.end_reason.is_some());
         let live = app.sandboxes.all().into_iter().filter(|served| served.owner == caller.owner);
         let all = ended.map(SandboxRecord::info).chain(live.map(|served| served.info()));
         let by_id: BTreeMap<_, _> = all.map(|info| (info.sandbox_id.clone(), info)).collect();

@@ -101,8 +101,14 @@ impl App {
             ApiError::not_found("no such sandbox. GET /sandboxes lists yours")
                 .code("sandbox_not_found")
         })?;
-        // Another server held it, and may have died since this one started.
-        match record.end_reason.is_none() && sandboxes::find_running(&self.home, id)?.is_none() {
+        self.unless_lost(record)
+    }
+
+    /// Its end may never have been stored: the disk was full, or another server held it and died.
+    pub(super) fn unless_lost(&self, record: SandboxRecord) -> Result<SandboxRecord, ApiError> {
+        let is_open = record.end_reason.is_none()
+            && !lock(&self.sandboxes.state).live.contains_key(&record.id);
+        match is_open && sandboxes::find_running(&self.home, &record.id)?.is_none() {
             true => Ok(record.lost_at(Time::now())),
             false => Ok(record),
         }

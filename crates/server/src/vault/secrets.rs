@@ -238,6 +238,7 @@ pub(super) fn failure(error: VaultError) -> ApiError {
         VaultError::Unknown(_) => {
             ApiError::conflict("the secret has no value; delete it and store it again")
         }
+        VaultError::Storage(_) | VaultError::Unrecorded(_) => ApiError::unavailable(error),
         _ => ApiError::internal(error.to_string()),
     }
 }

@@ -5,13 +5,15 @@ use super::liveness::{HeldLock, Liveness, LockFile};
 use super::log::{Log, OpeningLog};
 use super::records::{Checkpoint, EventRow, SandboxRow};
 use super::signing::{Hash, Signer};
-use super::{AuditError, NewSandbox, names};
+use super::{AuditError, NewSandbox, names, reserve};
 use crate::StorageError;
 use crate::database::now;
 use crate::files::{self, FileIdentity};
 
 /// A prompt given as an argument can be long; the rest of a longer command is left out.
 const MAX_COMMAND_BYTES: usize = 64 * 1024;
+/// A chain of this length may go on to fill the disk. Shorter ones see to that as they close.
+const EVENTS_BEFORE_RESERVE: i64 = 256;
 
 pub(super) struct Appender {
     pub sandbox: SandboxRow,
@@ -96,6 +98,9 @@ impl Appender {
             })
         };
         self.log.write(|| Ok(self.log.read(insert)?))?;
+        if (self.seq..seq).contains(&EVENTS_BEFORE_RESERVE) {
+            reserve::keep(&self.log.home);
+        }
         (self.seq, self.hash) = (seq, hash);
         if checkpoint.is_some() {
             self.signed_seq = seq;

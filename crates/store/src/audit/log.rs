@@ -8,8 +8,8 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OptionalExtension};
 
-use super::AuditError;
 use super::signing::Signer;
+use super::{AuditError, reserve};
 use crate::database::{self, Schema};
 use crate::{Home, StorageError};
 
@@ -119,6 +119,7 @@ impl Log {
     pub fn close(self) {
         let wal = fs::metadata(self.path.with_extension("db-wal"));
         if wal.is_ok_and(|wal| wal.len() > MAX_IDLE_WAL_BYTES) {
+            reserve::keep(&self.home);
             let _ = self.connection.busy_timeout(Duration::ZERO).and_then(|()| self.restart_wal());
         }
     }

@@ -17,6 +17,7 @@ mod prune;
 mod query;
 mod records;
 mod report;
+mod reserve;
 pub mod sandboxes;
 mod signing;
 mod tally;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use jiff::Timestamp;
-use rusqlite::Connection;
+use rusqlite::{Connection, ErrorCode};
 use serde::Serialize;
 
 use super::log::Log;
@@ -14,8 +14,8 @@ use super::records::{Pruning, SandboxRow};
 use super::signing::Signer;
 use super::verify::Verifier;
 use super::{AuditError, Event, Finding, Kind, PublicKey, Verdict};
-use super::{entries, record_operator_action, sandboxes};
-use crate::{Home, database};
+use super::{entries, record_operator_action, reserve, sandboxes};
+use crate::{Home, StorageError, database};
 
 // Running sandboxes wait while a prune writes, so it works in steps of a few milliseconds.
 const SANDBOXES_PER_STEP: usize = 200;
@@ -38,7 +38,10 @@ pub struct Pruned {
 /// With `include_damaged`, it also removes those that fail verification, and accounts for any
 /// that were removed by other means and are older than one that it removes.
 pub fn prune(home: &Home, before: Timestamp, include_damaged: bool) -> Result<Pruned, AuditError> {
+    reserve::release(home);
     let Some(log) = Log::open(home)? else { return Ok(Pruned::default()) };
+    // On a full disk the write-ahead log cannot grow, but once it is moved out it is used again.
+    let _ = log.connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
     let Some(signer) = log.signer()? else { return Ok(Pruned::default()) };
     let key = signer.public_key();
     let mut chosen = Vec::new();
@@ -76,7 +79,7 @@ pub fn prune(home: &Home, before: Timestamp, include_damaged: bool) -> Result<Pr
     }
     // With their record gone, events are out of sight. This also finishes an interrupted prune.
     for range in pruned_numbers(&log, &key)?.ranges() {
-        while in_one_step(&log, |connection| remove_events(connection, range))? {}
+        remove_all_events(&log, range)?;
     }
     while in_one_step(&log, release_free_pages)? {}
     log.close();
@@ -139,11 +142,36 @@ fn pruned_numbers(log: &Log, key: &PublicKey) -> Result<NumberSet, AuditError> {
     Ok(numbers)
 }
 
+/// A step writes as much as it removes, so on a disk that is nearly full the steps get shorter.
+fn remove_all_events(log: &Log, range: (i64, i64)) -> Result<(), AuditError> {
+    let mut step = EVENTS_PER_STEP;
+    loop {
+        match in_one_step(log, |connection| remove_events(connection, range, step)) {
+            Ok(true) => {}
+            Err(error) if step > 1 && is_full_disk(&error) => {
+                log.read(database::empty_wal)?;
+                step /= 2;
+            }
+            outcome => return outcome.map(drop),
+        }
+    }
+}
+
+fn is_full_disk(error: &AuditError) -> bool {
+    let AuditError::Storage(error) = error else { return false };
+    matches!(&**error, StorageError::Database { source, .. }
+        if source.sqlite_error_code() == Some(ErrorCode::DiskFull))
+}
+
 /// True while there may be more.
-fn remove_events(connection: &Connection, (first, last): (i64, i64)) -> rusqlite::Result<bool> {
+fn remove_events(
+    connection: &Connection,
+    (first, last): (i64, i64),
+    most: i64,
+) -> rusqlite::Result<bool> {
     let sql = "DELETE FROM events WHERE position IN \
                (SELECT position FROM events WHERE sandbox BETWEEN ? AND ? LIMIT ?)";
-    Ok(connection.execute(sql, [first, last, EVENTS_PER_STEP])? > 0)
+    Ok(connection.execute(sql, [first, last, most])? > 0)
 }
 
 /// True while there may be more.

@@ -8,7 +8,7 @@ use rusqlite::{Connection, Params, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::database::{Schema, now};
+use crate::database::{self, Schema, now};
 use crate::{Home, StorageError};
 
 type Result<T> = std::result::Result<T, StorageError>;
@@ -91,11 +91,18 @@ impl ServerStore {
         self.execute(Survives::PowerCut, sql, [kind, owner, id])
     }
 
-    /// Removes those that have not been written for `age`.
+    /// Removes those that have not been written for `age`, and gives their space back.
     pub fn expire(&self, kind: &str, age: Duration) -> Result<()> {
         let before = now().saturating_sub(age.as_micros().try_into().unwrap_or(i64::MAX));
         let sql = "DELETE FROM records WHERE kind = ? AND stored < ?";
-        self.execute(Survives::Kill, sql, params![kind, before]).map(drop)
+        if !self.execute(Survives::Kill, sql, params![kind, before])? {
+            return Ok(());
+        }
+        let connection = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
+        connection
+            .pragma(None, "incremental_vacuum", 0, |_| Ok(()))
+            .and_then(|()| database::empty_wal(&connection).map(drop))
+            .map_err(StorageError::database(&self.path))
     }
 
     fn store(
