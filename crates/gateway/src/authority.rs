@@ -20,7 +20,13 @@ pub struct Authority {
     name: String,
     pem: String,
     der: Vec<u8>,
-    leaves: Mutex<HashMap<String, Arc<ServerConfig>>>,
+    leaves: Mutex<HashMap<String, Leaf>>,
+}
+
+#[derive(Clone)]
+struct Leaf {
+    config: Arc<ServerConfig>,
+    issued: SystemTime,
 }
 
 /// It holds the private key: encrypt it. Its fields are a stored format.
@@ -80,24 +86,29 @@ impl Authority {
 
     /// TLS settings for answering as `host`, a name or an address.
     pub(crate) fn server_config(&self, host: &str) -> Result<Arc<ServerConfig>, AuthorityError> {
-        if let Some(config) = lock(&self.leaves).get(host) {
-            return Ok(config.clone());
+        let now = SystemTime::now();
+        if let Some(leaf) = lock(&self.leaves).get(host).filter(|leaf| leaf.suits(now)) {
+            return Ok(leaf.config.clone());
         }
-        let config = Arc::new(self.issue(host)?);
+        let config = Arc::new(self.issue(host, now)?);
         let mut leaves = lock(&self.leaves);
         if leaves.len() >= limits::LEAF_CERTIFICATES {
             // A leaf is cheap to make again, so recency is not worth tracking.
             leaves.clear();
         }
-        leaves.insert(host.to_owned(), config.clone());
+        leaves.insert(host.to_owned(), Leaf { config: config.clone(), issued: now });
         Ok(config)
     }
 
-    fn issue(&self, host: &str) -> Result<ServerConfig, AuthorityError> {
+    fn issue(&self, host: &str, now: SystemTime) -> Result<ServerConfig, AuthorityError> {
         // rcgen derives the serial number from the key, so each leaf needs a key of its own.
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let mut params = CertificateParams::new([host.to_owned()])?;
-        describe(&mut params, (host.len() <= COMMON_NAME_CHARS).then_some(host), LEAF_LIFE);
+        describe(&mut params, (host.len() <= COMMON_NAME_CHARS).then_some(host));
+        let since_epoch = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let now = rcgen::date_time_ymd(1970, 1, 1) + since_epoch;
+        params.not_before = now - CLOCK_SKEW;
+        params.not_after = now + LEAF_LIFE;
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -120,34 +131,41 @@ impl Authority {
     }
 }
 
+impl Leaf {
+    /// The clock may have been set since it was issued, in either direction.
+    fn suits(&self, now: SystemTime) -> bool {
+        now.duration_since(self.issued).unwrap_or_else(|back| back.duration()) < LEAF_REUSE
+    }
+}
+
 /// The ALPN names that the gateway answers to, best first.
 pub(crate) const HTTP_PROTOCOLS: [&[u8]; 3] = [b"h2", b"http/1.1", b"http/1.0"];
 
 fn authority_params(name: &str) -> CertificateParams {
     let mut params = CertificateParams::default();
-    describe(&mut params, Some(name), AUTHORITY_LIFE);
+    describe(&mut params, Some(name));
+    // A guest cannot be given another, so it must hold wherever the clock goes. Only this sandbox
+    // and its snapshots trust it.
+    params.not_before = rcgen::date_time_ymd(1975, 1, 1);
+    params.not_after = rcgen::date_time_ymd(4096, 1, 1);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     params
 }
 
-fn describe(params: &mut CertificateParams, common_name: Option<&str>, life: Duration) {
+fn describe(params: &mut CertificateParams, common_name: Option<&str>) {
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::OrganizationName, "Stockade");
     if let Some(name) = common_name {
         params.distinguished_name.push(DnType::CommonName, name);
     }
-    let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    let now = rcgen::date_time_ymd(1970, 1, 1) + since_epoch;
-    params.not_before = now - CLOCK_SKEW;
-    params.not_after = now + life;
 }
 
 /// X.509's bound on a common name.
 const COMMON_NAME_CHARS: usize = 64;
 const DAY: u64 = 24 * 60 * 60;
 const CLOCK_SKEW: Duration = Duration::from_secs(2 * DAY);
-const AUTHORITY_LIFE: Duration = Duration::from_secs(3650 * DAY);
+const LEAF_REUSE: Duration = Duration::from_secs(DAY);
 /// Browsers reject a leaf that lasts more than 398 days.
 const LEAF_LIFE: Duration = Duration::from_secs(390 * DAY);
 
@@ -161,8 +179,9 @@ mod tests {
         let first = authority.server_config("a.test").unwrap();
         assert!(Arc::ptr_eq(&first, &authority.server_config("a.test").unwrap()));
 
+        let leaf = lock(&authority.leaves)["a.test"].clone();
         lock(&authority.leaves)
-            .extend((0..limits::LEAF_CERTIFICATES).map(|n| (n.to_string(), first.clone())));
+            .extend((0..limits::LEAF_CERTIFICATES).map(|n| (n.to_string(), leaf.clone())));
         authority.server_config("192.0.2.1").unwrap();
         assert_eq!(lock(&authority.leaves).len(), 1);
     }

@@ -29,6 +29,8 @@ pub struct Login {
     pub(crate) refresh_token: SecretValue,
     /// In seconds since 1970.
     pub(crate) expires: i64,
+    /// When the gateway last refreshed it, likewise.
+    pub(crate) refreshed_at: Option<i64>,
     pub(crate) account: Option<String>,
 }
 
@@ -72,7 +74,7 @@ impl Login {
         let service = json["service"].as_str().and_then(Service::named);
         service
             .and_then(|service| Self::read(service, json, None, 0))
-            .map(Some)
+            .map(|login| Some(Self { refreshed_at: json["refreshed_at"].as_i64(), ..login }))
             .ok_or(LoginError::Damaged)
     }
 
@@ -83,6 +85,7 @@ impl Login {
             "access_token": text(&self.access_token),
             "refresh_token": text(&self.refresh_token),
             "expires": self.expires,
+            "refreshed_at": self.refreshed_at,
             "account_id": self.account,
         }));
         SecretValue::new(&body.to_bytes()[..])
@@ -100,7 +103,8 @@ impl Login {
     fn refreshed(&self, reply: &[u8], now: i64) -> Option<Self> {
         let Some(TokenBody::Json(json)) = &TokenBody::parse(reply) else { return None };
         let lifetime = json["expires_in"].as_i64().unwrap_or(USUAL_LIFETIME_SECONDS);
-        Self::read(self.service, json, Some(self), now.saturating_add(lifetime))
+        let login = Self::read(self.service, json, Some(self), now.saturating_add(lifetime))?;
+        Some(Self { refreshed_at: Some(now), ..login })
     }
 
     /// Programs spell the fields in three ways. What is missing is taken from `earlier`.
@@ -126,6 +130,7 @@ impl Login {
                 Some(milliseconds @ LEAST_MILLISECONDS..) => milliseconds / 1000,
                 seconds => seconds.unwrap_or(expires),
             },
+            refreshed_at: None,
             account: account.or_else(|| claims.pointer(ACCOUNT_CLAIM)?.as_str()).map(Into::into),
         })
     }

@@ -11,7 +11,7 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, USER_AGENT};
 use http::{Request, StatusCode};
 use jiff::Timestamp;
 use stockade_policy::Destination;
-use stockade_store::{Event, Kind, Verdict};
+use stockade_store::{Event, Kind, SecretValue, Verdict};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
@@ -37,11 +37,16 @@ pub struct Renewer {
     extra_roots_pem: Vec<u8>,
     /// So that many requests wait on no more than one thread.
     queue: Arc<tokio::sync::Mutex<()>>,
-    /// By vault entry: when it was last tried, and what came of it. Held during a refresh.
+    /// The latest for each vault entry. Held during a refresh.
     attempts: Mutex<HashMap<String, Attempt>>,
 }
 
-type Attempt = (Instant, Result<(), Rejection>);
+struct Attempt {
+    at: Instant,
+    outcome: Result<(), Rejection>,
+    /// The refresh token that was spent, and the login that it bought, if the vault could not take that.
+    unstored: Option<(SecretValue, Login)>,
+}
 
 impl Renewer {
     pub fn new(config: &GatewayConfig) -> Self {
@@ -72,19 +77,28 @@ impl Renewer {
         let _turn = vault.take_turn().map_err(failed)?;
         core.secrets.sync().map_err(failed)?;
         let Some(login) = core.secrets.login(&name).filter(is_due) else { return Ok(()) };
-        if let Some((_, outcome)) = attempts.get(&name).filter(|(at, _)| at.elapsed() < PAUSE) {
-            return outcome.clone();
-        }
-        let renewed = tasks.block_on(self.refresh(core, &name, &login));
+        let renewed = match attempts.get(&name) {
+            Some(Attempt { unstored: Some((spent, renewed)), .. })
+                if spent.expose() == login.refresh_token.expose() =>
+            {
+                Ok(renewed.clone())
+            }
+            Some(Attempt { at, outcome, .. }) if at.elapsed() < PAUSE => return outcome.clone(),
+            _ => tasks.block_on(self.refresh(core, &name, &login)),
+        };
+        let mut unstored = None;
         let outcome = renewed.and_then(|renewed| {
-            vault.rotate(&name, &renewed.to_entry()).map_err(failed)?;
+            if let Err(error) = vault.rotate(&name, &renewed.to_entry()) {
+                unstored = Some((login.refresh_token, renewed));
+                return Err(failed(error));
+            }
             core.secrets.sync().map_err(failed)
         });
         if let Err(refusal) = &outcome {
             let event = Event { verdict: Verdict::Flag, ..refusal.event(Kind::Secret) };
             core.recorder.note(event.detail("secret", &*name));
         }
-        attempts.insert(name, (Instant::now(), outcome.clone()));
+        attempts.insert(name, Attempt { at: Instant::now(), outcome: outcome.clone(), unstored });
         outcome
     }
 
@@ -132,7 +146,9 @@ impl Renewer {
 }
 
 fn is_due(login: &Login) -> bool {
-    login.expires.saturating_sub(EARLY_SECONDS) <= now()
+    let soon = now() + EARLY_SECONDS;
+    // An expiry that was worked out on a clock that has since been set back is too late.
+    login.expires <= soon || login.refreshed_at.is_some_and(|refreshed| refreshed > soon)
 }
 
 fn now() -> i64 {

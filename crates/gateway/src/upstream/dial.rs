@@ -142,7 +142,11 @@ impl Upstream {
         let lookup = async {
             // The thread keeps its slot until the call returns, even if nobody is waiting any more.
             let slot = self.resolver_threads.clone().acquire_owned().await;
-            tokio::task::spawn_blocking(move || (query.to_socket_addrs(), slot).0).await?
+            // Not one of tokio's: a dead resolver would take all that a server's sandboxes share.
+            let (answer, answered) = tokio::sync::oneshot::channel();
+            let look_up = move || drop((answer.send(query.to_socket_addrs()), slot));
+            std::thread::Builder::new().name("lookup".into()).spawn(look_up)?;
+            answered.await.map_err(io::Error::other)?
         };
         match timeout(patience, lookup).await {
             Ok(Ok(addresses)) => Ok(alternate_families(addresses.collect())),

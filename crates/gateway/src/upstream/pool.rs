@@ -1,7 +1,7 @@
 //! Connections to origins that are kept for the next request.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use hyper::client::conn::{http1, http2};
 use stockade_policy::Destination;
@@ -55,7 +55,38 @@ pub struct InUse {
     pool: Pool,
 }
 
+/// Dropped before a reply has begun, it takes an HTTP/2 connection out of the pool. That may have
+/// fallen silent, and each retry would keep it in use. Its other streams carry on.
+pub struct Awaiting<'a> {
+    pool: &'a Pool,
+    streams: Option<Weak<()>>,
+}
+
+impl Awaiting<'_> {
+    pub fn answered(mut self) {
+        self.streams = None;
+    }
+}
+
+impl Drop for Awaiting<'_> {
+    fn drop(&mut self) {
+        let Some(streams) = &self.streams else { return };
+        lock(&self.pool.0).retain(|entry| match &entry.link {
+            Link::Http1(_) => true,
+            Link::Http2(link) => !Arc::downgrade(&link.streams).ptr_eq(streams),
+        });
+    }
+}
+
 impl Pool {
+    pub fn awaiting(&self, link: &Link) -> Awaiting<'_> {
+        let streams = match link {
+            Link::Http1(_) => None,
+            Link::Http2(link) => Some(Arc::downgrade(&link.streams)),
+        };
+        Awaiting { pool: self, streams }
+    }
+
     /// A live connection, if there is one. `repeatable` says that the request may be sent again should it be stale.
     pub async fn take(&self, key: &Key, repeatable: bool) -> Option<Link> {
         loop {

@@ -14,7 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::pool::{Exclusive, InUse, Key, Link, Multiplexed, Wish};
+use super::pool::{Exclusive, InUse, Key, Link, Multiplexed, Pool, Wish};
 use super::{Traffic, Upstream, UpstreamError};
 use crate::control::{Cut, spawn_until};
 use crate::limits;
@@ -48,7 +48,7 @@ impl Upstream {
                 hold_small_body(request, budget).await?;
             }
             let copy = if repeatable || is_http2 { try_clone(request) } else { None };
-            *request = match attempt(&mut link, is_tls, std::mem::take(request)).await {
+            *request = match attempt(&self.pool, &mut link, is_tls, std::mem::take(request)).await {
                 Ok(reply) => return Ok((reply, self.pool.in_use(key, link))),
                 Err(Failed { unsent: Some(request), .. }) => request,
                 Err(Failed { error, .. }) => match copy {
@@ -63,7 +63,7 @@ impl Upstream {
         }
 
         let mut link = self.link(permit, &key).await?;
-        match attempt(&mut link, is_tls, std::mem::take(request)).await {
+        match attempt(&self.pool, &mut link, is_tls, std::mem::take(request)).await {
             Ok(reply) => Ok((reply, self.pool.in_use(key, link))),
             Err(failed) => Err(UpstreamError::exchange(&failed.error)),
         }
@@ -148,10 +148,12 @@ struct Failed {
 }
 
 async fn attempt(
+    pool: &Pool,
     link: &mut Link,
     is_tls: bool,
     mut request: Request<Body>,
 ) -> Result<Response<Incoming>, Failed> {
+    let awaiting = pool.awaiting(link);
     let outcome = match link {
         Link::Http1(link) => {
             to_http1(&mut request);
@@ -163,6 +165,7 @@ async fn attempt(
             link.sender.try_send_request(request).await
         }
     };
+    awaiting.answered();
     outcome.map_err(|mut failure| Failed {
         unsent: failure.take_message(),
         error: failure.into_error(),
