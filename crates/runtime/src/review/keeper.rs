@@ -144,7 +144,7 @@ impl Work {
             }
         }
         if !new.is_empty() {
-            // Edits show in the files' times too. Only removals depend on this.
+            // Edits show in the files' times too. Only removals, and a clock set back, depend on this.
             let _ = self.layer.note_host_changes(new.iter().map(PathBuf::as_path));
         }
     }

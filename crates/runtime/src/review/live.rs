@@ -21,6 +21,7 @@ use crate::policy_files::LoadedPolicy;
 const FIRST_LOOK: usize = 1000;
 /// If more of those are foreign, the rest will be too, and a copy is the better layer.
 const MAX_FOREIGN: usize = 32;
+const TICK: jiff::SignedDuration = jiff::SignedDuration::from_micros(1);
 
 /// Dropping it leaves the folder as a crash would, for the next command to settle.
 pub(crate) struct Live {
@@ -64,6 +65,8 @@ impl Live {
         }
         let reviews = Reviews::new(home);
         let (earlier, mut state) = (reviews.sweep(workspace).pop(), State::default());
+        // Commands take the newest run by default, and the clock may have been set back.
+        let soonest = earlier.as_ref().and_then(|(_, run)| run.started.checked_add(TICK).ok());
         let mut policy_files = policy.files();
         let continued = match earlier {
             Some((folder, run)) if settings.continues => {
@@ -83,7 +86,7 @@ impl Live {
             id: audit.id().into(),
             name: audit.name().into(),
             workspace: workspace.into(),
-            started: jiff::Timestamp::now(),
+            started: jiff::Timestamp::now().max(soonest.unwrap_or_default()),
             running: false,
             policy_files: policy_files.into_iter().collect(),
         };

@@ -86,6 +86,9 @@ impl Review {
     pub fn discard(&mut self, paths: &[PathBuf]) -> Result<usize, RuntimeError> {
         let (_turn, folder) = self.claim()?;
         let changes = self.select(paths)?;
+        if let Some(set) = &self.set {
+            set.remove_drafts();
+        }
         match self.set.as_mut().filter(|_| !paths.is_empty()) {
             Some(set) => set.discard(changes.iter().flat_map(Change::paths))?,
             None => self.set = None,

@@ -12,6 +12,7 @@ use super::hierarchy::Membership;
 use super::{Applied, Limits};
 
 const NAME_PREFIX: &str = "stockade-";
+const LEGACY_CONTROLLERS: [&str; 3] = ["memory", "cpu", "pids"];
 const CPU_PERIOD_MICROSECONDS: f64 = 100_000.0;
 /// Another start may sweep a new cgroup away in the moment before it is locked.
 const CREATE_ATTEMPTS: usize = 3;
@@ -38,6 +39,9 @@ impl Cgroups {
     /// Never fails: a limit that no cgroup can hold is left to rlimits.
     pub fn create(asked: Limits) -> Self {
         let membership = Membership::read();
+        // A killed sandbox may have had limits that this one lacks.
+        let parents = LEGACY_CONTROLLERS.iter().filter_map(|name| membership.legacy_parent(name));
+        parents.for_each(|parent| sweep(&parent));
         let unified = membership.unified_parent().and_then(|parent| Group::create(&parent));
         let mut this = Self { asked, fallback: Limits::default(), unified, legacy: Vec::new() };
         let mut holds = |controller, unified: Settings, legacy: Settings| {

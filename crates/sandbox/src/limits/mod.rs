@@ -112,7 +112,7 @@ impl fmt::Display for Applied {
 
 /// Removes the cgroups that killed supervisors left, as making one of each kind does.
 pub fn clear_leftovers() {
-    drop(Cgroups::create(Limits { memory: Some(1 << 30), cpus: Some(1.0), processes: Some(1) }));
+    drop(Cgroups::create(Limits::default()));
 }
 
 fn lower(resource: Resource, limit: Option<u64>) -> io::Result<()> {

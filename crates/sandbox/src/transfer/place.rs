@@ -32,6 +32,11 @@ impl Drafter {
         Ok(Self(format!(".stockade-{}", hex::encode(random.expose()))))
     }
 
+    /// An interrupted attempt may have left a draft.
+    pub fn remove_from(&self, folder: impl AsFd) {
+        let _ = unlinkat(folder, &*self.0, AtFlags::empty());
+    }
+
     pub fn write<'a>(
         &'a self,
         folder: BorrowedFd<'a>,
@@ -41,8 +46,7 @@ impl Drafter {
         owner: Option<(u32, u32)>,
     ) -> io::Result<Draft<'a>> {
         let (name, times) = (&*self.0, version.attributes.times());
-        // An interrupted attempt may have left one.
-        let _ = unlinkat(folder, name, AtFlags::empty());
+        self.remove_from(folder);
         let draft = Draft { folder, name };
         if let State::Link { target } = &version.state {
             symlinkat(target.as_path(), folder, name)?;

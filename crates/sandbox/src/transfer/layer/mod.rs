@@ -81,7 +81,7 @@ impl Layer {
         hidden: &[PathBuf],
         mount_points: &[PathBuf],
     ) -> Result<Self> {
-        let earlier = ChangeSet::load(folder)?;
+        let earlier = ChangeSet::load(folder)?.inspect(ChangeSet::remove_drafts);
         let begin = || {
             let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
             let inside = mount_points.iter().flat_map(|point| point.strip_prefix(source));

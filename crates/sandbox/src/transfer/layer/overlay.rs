@@ -14,7 +14,7 @@ use crate::transfer::path::TreePath;
 use crate::transfer::tree::{Facts, Tree};
 
 /// The paths that the host was seen to change, each ended by a zero byte. It tells of removals and
-/// moves, which leave no change time behind.
+/// moves, which leave no change time behind, and of edits after the clock was set back.
 const JOURNAL_FILE: &str = "host-changes";
 
 struct Host<'a> {
@@ -96,6 +96,7 @@ impl Host<'_> {
             None => OnHost::Absent,
             Some(now) if now.is_folder() => OnHost::Untouched(now),
             Some(now) if now.changed >= self.layer.since => OnHost::Changed,
+            Some(_) if self.journal.contains(path) => OnHost::Changed,
             Some(_) if path.parents().any(|parent| self.may_have_moved(parent)) => OnHost::Changed,
             Some(now) => OnHost::Untouched(now),
         }

@@ -33,6 +33,15 @@ impl ChangeSet {
         })
     }
 
+    /// Removes the half-written file that an interrupted `apply` may have left on the host.
+    pub fn remove_drafts(&self) {
+        let Ok(host) = self.host() else { return };
+        let folders: BTreeSet<_> = self.entries.keys().filter_map(TreePath::parent).collect();
+        for folder in folders.iter().flat_map(|path| host.folder(path)) {
+            self.drafter.remove_from(folder);
+        }
+    }
+
     /// Also drops the making or removal of folders, where that has lost its purpose.
     pub fn discard<'a>(&mut self, paths: impl Iterator<Item = &'a Path>) -> Result<()> {
         let paths: Vec<_> = paths.flat_map(TreePath::of).collect();
