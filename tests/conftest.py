@@ -13,7 +13,7 @@ from harness.server import Server
 from mocks import Internet
 from mocks.internet import Backbone
 
-pytest_plugins = ["harness.soak"]
+pytest_plugins = ["harness.clock", "harness.soak"]
 
 DEFAULT_BINARY = Path(__file__).parent.parent / "target/debug/stockade"
 

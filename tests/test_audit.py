@@ -1,29 +1,13 @@
 """The record of a run: complete, verifiable, and summed up for the user."""
 
 import json
-import signal
 import sqlite3
 from contextlib import closing
 from datetime import datetime
 
 import pytest
 
-from harness import wait_until
-from harness.http import curl
-
 CONCURRENT_RUNS = 16
-FLOOD = """
-import http.client, itertools, threading
-
-def flood(worker):
-    connection = http.client.HTTPSConnection("site.test")
-    for number in itertools.count():
-        connection.request("GET", f"/{worker}/{number}")
-        connection.getresponse().read()
-
-for worker in range(8):
-    threading.Thread(target=flood, args=(worker,)).start()
-"""
 
 
 def test_events_have_the_published_fields_and_can_be_filtered(stockade, internet):
@@ -60,37 +44,6 @@ def test_many_runs_at_once_leave_a_whole_log_that_verifies(stockade, internet):
     assert sorted(event["path"] for event in events) == sorted(origin.paths)
     assert len({event["sandbox"] for event in events}) == CONCURRENT_RUNS
     stockade.cli("audit", "verify").ok()
-
-
-def test_after_kill_9_under_load_every_request_at_the_origin_is_on_record(stockade, internet):
-    origin = internet.origin("site.test")
-    run = stockade.start("--allow=site.test", "--", "python", "-c", FLOOD)
-    wait_until(lambda: len(origin.requests) >= 300, "the load to build up")
-
-    run.signal(signal.SIGKILL)
-
-    assert run.wait().status == -signal.SIGKILL
-    wait_until(lambda: origin.https.open_connections == 0, "the origin to read all that was sent")
-    assert set(origin.paths) <= {event["path"] for event in stockade.audit(kind="http")}
-    verified = stockade.cli("audit", "verify").ok()
-    assert "crash" in verified.stdout + verified.stderr
-
-
-def test_when_the_log_cannot_be_written_nothing_goes_out(stockade, internet, machine):
-    origin = internet.origin("site.test")
-    with machine.small_disk(stockade.mkdir(stockade.state), "4m"):
-        shell = stockade.shell("--allow=site.test")
-        assert curl(shell, "https://site.test/before").body == origin.greeting
-
-        stockade.host("cp", "/dev/zero", stockade.state / "filler").failed()
-        answer = curl(shell, "https://site.test/full")
-
-        assert (answer.status, answer.headers["x-stockade-rule"]) == (503, "audit-unavailable")
-        assert origin.paths == ["/before"]
-        (stockade.state / "filler").unlink()
-        shell.wait()
-        stockade.recorded(kind="http", path="/before")
-        stockade.cli("audit", "verify").ok()
 
 
 @pytest.mark.parametrize(

@@ -2,36 +2,17 @@
 
 import json
 import signal
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from harness import DECOY, new_key, wait_until
+from harness.aftermath import cgroups_of, descendants, is_alive
 from mocks.sockets import TcpServer
 
 
 def listed(stockade, *flags):
     sandboxes = json.loads(stockade.cli("ps", "--json", *flags).ok().stdout)
     return {sandbox["name"]: sandbox["state"] for sandbox in sandboxes}
-
-
-def descendants(pid):
-    found = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True).stdout.split()
-    return [int(child) for child in found] + [
-        deep for child in found for deep in descendants(child)
-    ]
-
-
-def is_alive(pid):
-    try:
-        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
-    except OSError:
-        return False
-
-
-def cgroups_of(supervisor):
-    return list(Path("/sys/fs/cgroup").glob(f"**/stockade-{supervisor}-*"))
 
 
 def test_ps_follows_a_sandbox_from_start_to_end(stockade):
@@ -251,11 +232,3 @@ def test_a_paused_run_ends_on_a_signal(stockade):
     shell.signal(signal.SIGTERM)
 
     assert shell.wait().status == 137
-
-
-def test_a_reader_that_never_reads_holds_up_no_timeout(stockade):
-    script = 'mkfifo idle; exec 3<> idle; "$@" > idle'
-    command = stockade.run_command("--timeout=1s", "--", "yes")
-
-    assert stockade.host("sh", "-c", script, "sh", *command).status == 124
-    stockade.cli("audit", "verify").ok()

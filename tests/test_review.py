@@ -4,12 +4,12 @@ import json
 import os
 import shutil
 import signal
-import stat
 from pathlib import Path
 
 import pytest
 
 from harness import new_key, on_each_backend, only_as, wait_until
+from harness.aftermath import picture
 from harness.http import curl
 
 GIT = "git -c user.name=Agent -c user.email=agent@example.test"
@@ -28,15 +28,6 @@ EVERY_CHANGE = r"""
 @pytest.fixture(autouse=True)
 def _review(stockade):
     stockade.use_review()
-
-
-def picture(top: Path) -> dict[str, tuple]:
-    def entry(path: Path) -> tuple:
-        if path.is_symlink():
-            return ("link", os.readlink(path))
-        return (stat.S_IMODE(path.stat().st_mode), path.is_file() and path.read_bytes())
-
-    return {str(path.relative_to(top)): entry(path) for path in top.rglob("*")}
 
 
 def changes(stockade, *words) -> dict[str, dict]:

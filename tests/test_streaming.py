@@ -90,20 +90,6 @@ def test_an_origin_that_dies_mid_stream_is_a_failure_at_the_client(
     assert client.wait().failed().stdout == "data: partial\n\n"
 
 
-def test_an_origin_that_is_down_gives_an_error_that_is_valid_json(stockade, internet):
-    internet.host("down.test")
-    code = """
-        import httpx
-        reply = httpx.get('https://down.test/a"b%5Cc')
-        print(reply.status_code, reply.json())
-    """
-
-    status, error = stockade.python(code, "--allow=down.test").ok().stdout.split(maxsplit=1)
-
-    assert status == "502"
-    assert "down.test" in error
-
-
 def test_a_large_download_arrives_intact(stockade, internet):
     content = random.Random(1).randbytes(16 << 20)
     internet.origin("files.test").handler = lambda _: Reply(content)

@@ -19,15 +19,24 @@ class Http2Origin(TcpServer):
     def __init__(self, address: str, tls: ssl.SSLContext):
         self.requests: list[dict[str, str]] = []
         self._tls = tls
+        self._silenced = 0
+        self.ignored_bytes = 0
         tls.set_alpn_protocols(["h2"])
         super().__init__(address, 443, self._converse)
 
+    def silence_open_connections(self) -> None:
+        self._silenced = self.connections
+
     def _converse(self, connection: socket.socket) -> None:
+        number = self.connections
         protocol = H2Connection(H2Configuration(client_side=False, header_encoding="utf-8"))
         protocol.initiate_connection()
         replies: dict[int, bytes] = {}
         with self._tls.wrap_socket(connection, server_side=True) as secured:
             while data := secured.recv(1 << 16):
+                if number <= self._silenced:
+                    self.ignored_bytes += len(data)
+                    continue
                 for event in protocol.receive_data(data):
                     if isinstance(event, RequestReceived):
                         self.requests.append(headers := dict(event.headers))

@@ -54,9 +54,9 @@ class TcpServer:
 
 
 class UdpServer:
-    """Answers each datagram with what `answer` returns."""
+    """Answers each datagram with what `answer` returns, unless that is None."""
 
-    def __init__(self, address: str, port: int, answer: Callable[[bytes], bytes]):
+    def __init__(self, address: str, port: int, answer: Callable[[bytes], bytes | None]):
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._socket.bind((address, port))
         self.address, self.port = self._socket.getsockname()
@@ -73,7 +73,8 @@ class UdpServer:
     def _serve(self, answer) -> None:
         with contextlib.suppress(OSError):
             while (received := self._socket.recvfrom(1 << 16))[1]:
-                self._socket.sendto(answer(received[0]), received[1])
+                if (reply := answer(received[0])) is not None:
+                    self._socket.sendto(reply, received[1])
 
 
 class UdpEcho(UdpServer):
