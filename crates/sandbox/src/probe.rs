@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 
-use ipnet::Ipv4Net;
 use serde::Serialize;
 
 use crate::SandboxError;
@@ -17,8 +16,7 @@ use crate::wall::{RaisedWall, WallPlan};
 
 const OLDEST_KERNEL: (u32, u32) = (5, 19);
 const NAMESPACES: [&str; 7] = ["user", "net", "mnt", "pid", "ipc", "uts", "cgroup"];
-/// Documentation addresses. The trial's network has no uplink in any case.
-const TRIAL_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 51, 100, 0), 24);
+/// In the trial's synthetic range. Its network has no uplink in any case.
 const TRIAL_DESTINATION: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 99);
 const TRIAL_LIMITS: Limits = Limits { memory: Some(1 << 30), cpus: Some(1.0), processes: Some(64) };
 
@@ -60,11 +58,10 @@ impl Check {
 
 pub fn examine(workspace: &Path) -> Vec<Check> {
     let mut checks = vec![kernel(), namespaces(), seccomp(), landlock()];
-    let wall = WallPlan { synthetic_range: TRIAL_RANGE, host_ports: Vec::new(), capture: false };
     let plan = Plan {
         hostname: "doctor".into(),
         guest: Guest::ordinary(),
-        wall,
+        wall: WallPlan::UNSERVED,
         root: Root::Kernel,
         entries: Vec::new(),
     };

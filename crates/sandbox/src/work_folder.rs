@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use crate::locks::lock_folder;
 use crate::namespace::remove_tree;
 
 /// Dropping it unlocks the folder.
@@ -21,14 +22,15 @@ impl LockedFolder {
     /// Makes `parent` too. The path is canonical.
     pub fn create(parent: &Path, prefix: &str) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
-        let _turn = take_turn(parent)?;
+        // This keeps others from finding the new folder before that is locked.
+        let _turn = lock_folder(parent)?;
         let folder = tempfile::Builder::new().prefix(prefix).tempdir_in(parent.canonicalize()?)?;
         Self::try_lock(folder.keep()).ok_or(io::ErrorKind::WouldBlock.into())
     }
 
     /// `None` if it is in use, or gone.
     pub fn adopt(path: PathBuf) -> Option<Self> {
-        let _turn = take_turn(path.parent()?).ok()?;
+        let _turn = lock_folder(path.parent()?).ok()?;
         Self::try_lock(path)
     }
 
@@ -56,7 +58,7 @@ impl WorkFolder {
 
     /// Takes over the folders whose makers have gone.
     pub fn abandoned(parent: &Path, prefix: &str) -> Vec<Self> {
-        let Ok(_turn) = take_turn(parent) else { return Vec::new() };
+        let Ok(_turn) = lock_folder(parent) else { return Vec::new() };
         let entries = fs::read_dir(parent).into_iter().flatten().flatten();
         let ours = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
         ours.filter_map(|entry| LockedFolder::try_lock(entry.path())).map(Self).collect()
@@ -78,10 +80,4 @@ impl Drop for WorkFolder {
         // What cannot be removed now is found abandoned later.
         let _ = remove_tree(self.path());
     }
-}
-
-/// It keeps others from finding a new folder before that is locked.
-fn take_turn(parent: &Path) -> io::Result<File> {
-    let turn = File::open(parent)?;
-    turn.lock().map(|()| turn)
 }

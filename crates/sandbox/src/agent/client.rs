@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -14,6 +14,7 @@ use super::protocol::{
     Command, ProcessEvent, ProcessRequest, Request, Stream, Streams, TerminalSettings,
 };
 use crate::channel::{Channel, next_fd};
+use crate::locks::locked;
 use crate::notify::Listener;
 use crate::trace::Traced;
 
@@ -137,7 +138,7 @@ impl Agent {
     }
 
     fn request(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
-        self.channel.lock().unwrap_or_else(PoisonError::into_inner).send_with(request, fds)
+        locked(&self.channel).send_with(request, fds)
     }
 
     fn open_pipe(&self, guest_reads: bool) -> io::Result<(OwnedFd, OwnedFd)> {

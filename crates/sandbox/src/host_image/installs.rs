@@ -7,7 +7,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::install_layouts::{self, is_interpreter_name};
-use super::{DEFAULT_PATH, is_system};
+use super::is_system;
+use crate::image::DEFAULT_PATH;
 use crate::namespace::Entry;
 
 /// The kernel's limits.
@@ -67,7 +68,7 @@ impl Installs {
         let visible = |folder: &&PathBuf| {
             is_system(folder) || self.used_path.contains(folder) || is_under(folder, mounted)
         };
-        let defaults = DEFAULT_PATH.map(PathBuf::from);
+        let defaults = Vec::from_iter(std::env::split_paths(DEFAULT_PATH));
         let mut folders = Vec::new();
         for folder in self.host_path.iter().filter(visible).chain(&defaults) {
             if !folders.contains(&folder) {

@@ -35,8 +35,6 @@ const SYSTEM_FOLDERS: [&str; 11] = [
 ];
 const SCRATCH_FOLDERS: [(&str, u32); 4] =
     [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/dev/shm", 0o1777), ("/run", 0o755)];
-const DEFAULT_PATH: [&str; 6] =
-    ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 
 pub struct HostImage<'a> {
     /// The user's home. Inside, a fresh folder has the same path, so installed programs still work.

@@ -7,13 +7,13 @@ use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use super::archive::{self, Contents};
-use super::digest::{Digest, Hashing};
 use super::index::{self, FORMAT_VERSION};
 use super::layer::{self, BUFFER_BYTES, MAX_IMAGE_BYTES, Spool};
 use super::stored::{ARCHIVE_FILE, CACHE_FOLDER, RECORD_FILE, Record};
 use super::tree::{Kind, Source, Tree};
 use super::{Image, ImageConfig, ImageName, ImageStore};
 use crate::WorkFolder;
+use crate::digest::{Digest, Hashing};
 use crate::error::{Result, Step};
 
 pub struct Draft<'a> {

@@ -8,8 +8,9 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::digest::Digest;
+use crate::digest::Digest;
 use crate::error::{Result, SandboxError, Step};
+use crate::stored_format::format_version;
 
 pub(super) const FORMAT_VERSION: u32 = 1;
 const INDEX_FILE: &str = "index.json";
@@ -66,18 +67,13 @@ pub(super) fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> 
 
 /// Looks at the version first, so that a newer format is not reported as damage.
 pub(super) fn parse<T: DeserializeOwned>(path: &Path, json: &[u8]) -> Result<T> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
     let damaged = |cause: serde_json::Error| {
         SandboxError::new(
             format!("{} is damaged: {cause}", path.display()),
             "Remove it, then pull, import or build the image again.",
         )
     };
-    let Versioned { version } = serde_json::from_slice(json).map_err(damaged)?;
-    if version > FORMAT_VERSION {
+    if let Some(version) = format_version(json).filter(|version| *version > FORMAT_VERSION) {
         return Err(SandboxError::new(
             format!(
                 "{} has format {version}, and this Stockade knows only {FORMAT_VERSION}",

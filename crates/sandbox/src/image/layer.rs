@@ -7,8 +7,8 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use flate2::bufread::MultiGzDecoder;
 use tar::{Entry, EntryType};
 
-use super::digest::{Digest, Hashing};
 use super::tree::{Attributes, Extent, Kind, Source, Tree, WHITEOUT_PREFIX, components, invalid};
+use crate::digest::{Digest, Hashing};
 
 /// Of all an image's layers once decompressed, which is what stops a compression bomb.
 pub const MAX_IMAGE_BYTES: u64 = 64 << 30;

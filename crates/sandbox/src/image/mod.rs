@@ -6,7 +6,6 @@
 mod account;
 mod archive;
 mod config;
-mod digest;
 mod disk;
 mod draft;
 mod furnishing;
@@ -23,7 +22,6 @@ mod tree;
 pub use account::{Account, DEFAULT_PATH};
 pub use archive::Contents;
 pub use config::ImageConfig;
-pub use digest::{Digest, Hashing};
 pub use draft::Draft;
 pub use furnishing::Furnishing;
 pub(crate) use furnishing::make_temporary_folders;
@@ -34,3 +32,4 @@ pub use store::{ImageStore, Listed};
 pub use stored::Image;
 
 pub use crate::arch::ARCHITECTURE;
+pub use crate::digest::{Digest, Hashing};

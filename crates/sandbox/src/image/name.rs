@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use super::digest::is_hex;
+use crate::digest::is_hex;
 use crate::error::{Result, SandboxError};
 
 const MAX_NAME_BYTES: usize = 400;

@@ -3,10 +3,10 @@
 use std::fmt::{self, Display};
 use std::fs;
 
-use super::digest::Digest;
 use super::name::{as_id_prefix, shortest_form};
 use super::store::{Writer, no_such_image};
 use super::{Image, ImageStore};
+use crate::digest::Digest;
 use crate::error::{Result, Step};
 
 #[derive(Debug, PartialEq, Eq)]

@@ -8,13 +8,14 @@ use std::io::Read;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::digest::Digest;
 use super::index::Index;
 use super::name::{as_id_prefix, shortest_form};
 use super::stored::{ARCHIVE_FILE, RECORD_FILE};
 use super::{Draft, Image, ImageConfig, ImageName};
 use crate::WorkFolder;
+use crate::digest::Digest;
 use crate::error::{Result, SandboxError, Step};
+use crate::locks::lock_folder;
 
 const IMAGES_FOLDER: &str = "sha256";
 const STAGING_FOLDER: &str = "staging";
@@ -161,8 +162,7 @@ impl ImageStore {
             for part in [IMAGES_FOLDER, STAGING_FOLDER] {
                 DirBuilder::new().recursive(true).mode(0o700).create(self.folder.join(part))?;
             }
-            let lock = File::open(&self.folder)?;
-            lock.lock().map(|()| lock)
+            lock_folder(&self.folder)
         };
         let lock = lock().step(format_args!("lock {}", self.folder.display()))?;
         let index = Index::read(&self.folder)?;

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::archive::Contents;
 use super::config::ImageConfig;
-use super::digest::Digest;
 use super::name::SHORT_ID_DIGITS;
 use super::{disk, index};
+use crate::digest::Digest;
 use crate::error::{Result, Step};
 
 /// Also the image's lock: shared while it is in use, exclusive while it is removed.

@@ -9,13 +9,15 @@ use std::path::{Path, PathBuf};
 use super::file_worker::{Task, remove_tree};
 use super::identity::HostIdentity;
 use super::owners::Owners;
-use super::packing::{Additions, sha256};
+use super::packing::Additions;
 use super::plan::{Overlay, Plan, Root};
 use super::{Guest, Sandbox, open_path};
 use crate::WorkFolder;
+use crate::digest::sha256;
 use crate::error::{Result, Step};
 use crate::generated::OWN_FOLDER;
 use crate::image::{Furnishing, Image};
+use crate::locks::lock_folder;
 
 /// Inside a layer's folder.
 pub(super) const CHANGES_FOLDER: &str = "changes";
@@ -96,8 +98,7 @@ fn unpacked(image: &Image, owners: Owners) -> io::Result<PathBuf> {
         return Ok(folder);
     }
     // One at a time, so a partial copy is always a killed process's.
-    let turn = File::open(image.cache_folder())?;
-    turn.lock()?;
+    let _turn = lock_folder(&image.cache_folder())?;
     if !folder.exists() {
         let partial = folder.with_extension("partial");
         let _ = remove_tree(&partial);

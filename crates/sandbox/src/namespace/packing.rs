@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 use tar::{Builder, EntryType, Header};
 
 use super::owners::Owners;
+use crate::digest::sha256;
+use crate::holes::{MAX_HOLE_BYTES, hole_bytes};
 
 const BUFFER_BYTES: usize = 256 << 10;
-/// A tar spells holes out, and one empty file of a terabyte would fill the disk.
-const MAX_HOLE_BYTES: u64 = 1 << 30;
 const OPAQUE_ATTRIBUTE: &str = "user.overlay.opaque";
 
 /// What Stockade itself put in a sandbox's root.
@@ -76,8 +76,8 @@ pub(super) fn pack(out: File, owners: Owners, left_out: &Additions) -> io::Resul
             }
         }
     }
-    let holes = |found: &Metadata| found.len().saturating_sub(found.blocks() * 512);
-    if kept.iter().fold(0u64, |sum, (_, found)| sum.saturating_add(holes(found))) > MAX_HOLE_BYTES {
+    let holes = kept.iter().map(|(_, found)| hole_bytes(found));
+    if holes.fold(0, u64::saturating_add) > MAX_HOLE_BYTES {
         return Err(io::Error::other("sparse files have over 1 GiB of holes; remove them first"));
     }
     // Deepest first, so that a folder which held only a mount point goes too.
@@ -91,10 +91,6 @@ pub(super) fn pack(out: File, owners: Owners, left_out: &Additions) -> io::Resul
     }
     needed.iter().rev().try_for_each(|(path, found)| packer.add(path, found))?;
     packer.tar.into_inner()?.flush()
-}
-
-pub(super) fn sha256(bytes: &[u8]) -> String {
-    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
 }
 
 impl Additions {

@@ -9,9 +9,10 @@ use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use super::path::TreePath;
-use super::state::{State, sha256};
+use super::state::State;
 use super::tree::{Facts, MAX_ENTRIES, Tree};
 use super::wire::{Attributes, Reader, Record, malformed};
+use crate::digest::sha256_of;
 
 /// Bounds the memory that paths and link targets take together.
 const MAX_NAME_BYTES: usize = 256 << 20;
@@ -96,7 +97,7 @@ impl Changes {
         Ok(())
     }
 
-    pub fn has_folder(&self, path: &TreePath) -> bool {
+    fn has_folder(&self, path: &TreePath) -> bool {
         self.written.get(path).is_some_and(Version::is_folder)
     }
 
@@ -150,7 +151,7 @@ impl Content {
                 mode == other_mode
                     && tree
                         .file(path)
-                        .and_then(|(file, _)| sha256(file))
+                        .and_then(|(file, _)| sha256_of(file))
                         .is_ok_and(|own| own == *hash)
             }
             (_, state, other) => Some(state) == other,

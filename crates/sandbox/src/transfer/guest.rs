@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown, lchown, symlink};
+use std::os::unix::fs::{PermissionsExt, fchown, lchown, symlink};
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, futimens, utimensat};
@@ -11,6 +11,7 @@ use rustix::fs::{AtFlags, CWD, FileType, futimens, utimensat};
 use super::path::TreePath;
 use super::tree::{Facts, Listing, Tree};
 use super::wire::{Reader, Record, Writer, malformed};
+use crate::holes::is_mostly_holes;
 
 /// The tree as it was once unpacked.
 #[derive(Debug, Clone)]
@@ -98,13 +99,6 @@ pub fn send_changes(target: &Path, manifest: &Manifest, out: impl Write) -> io::
     }
     now.unread.iter().try_for_each(|path| writer.record(path, &Record::Unread))?;
     writer.end()
-}
-
-/// Holes travel as zeroes, and would use up what the host accepts in all.
-pub(super) fn is_mostly_holes(file: &File) -> bool {
-    const MAX_HOLE_BYTES: u64 = 1 << 30;
-    file.metadata()
-        .is_ok_and(|found| found.len().saturating_sub(found.blocks() * 512) > MAX_HOLE_BYTES)
 }
 
 fn list(target: &Path) -> io::Result<(Tree, Listing)> {

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::changes::{Content, Version};
 use super::path::TreePath;
 use super::state::State;
+use crate::random::random;
 
 /// The temporary name of drafts. It is random, so that the guest cannot have taken it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -27,9 +28,7 @@ pub(super) struct Draft<'a> {
 
 impl Drafter {
     pub fn new() -> io::Result<Self> {
-        let random = ring::rand::generate::<[u8; 8]>(&ring::rand::SystemRandom::new());
-        let random = random.map_err(|_| io::Error::other("no random numbers are to be had"))?;
-        Ok(Self(format!(".stockade-{}", hex::encode(random.expose()))))
+        Ok(Self(format!(".stockade-{}", hex::encode(random::<8>()?))))
     }
 
     /// An interrupted attempt may have left a draft.

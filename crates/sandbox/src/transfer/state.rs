@@ -1,14 +1,14 @@
 //! What is compared to tell whether an entry has changed.
 
-use std::io::{self, Read};
+use std::io;
 
-use ring::digest::{Context, SHA256};
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use super::path::{Bytes, TreePath};
 use super::tree::{Facts, Tree};
 use super::wire::Attributes;
+use crate::digest::sha256_of;
 
 /// All that counts when two versions of an entry are compared. Times do not, but for a stamp.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +47,7 @@ impl State {
         Ok(match facts.kind {
             FileType::Directory => Self::Folder { mode },
             FileType::Symlink => Self::Link { target: tree.link(path)? },
-            FileType::RegularFile => Self::File { mode, sha256: sha256(tree.file(path)?.0)? },
+            FileType::RegularFile => Self::File { mode, sha256: sha256_of(tree.file(path)?.0)? },
             _ => Self::Special,
         })
     }
@@ -86,15 +86,5 @@ impl Stamp {
     pub fn fits(&self, facts: Facts) -> bool {
         (self.attributes, self.size) == (facts.attributes, facts.size)
             && self.changed.is_none_or(|time| time == facts.changed)
-    }
-}
-
-pub(super) fn sha256(mut file: impl Read) -> io::Result<String> {
-    let (mut digest, mut buffer) = (Context::new(&SHA256), [0; 1 << 16]);
-    loop {
-        match file.read(&mut buffer)? {
-            0 => return Ok(hex::encode(digest.finish())),
-            length => digest.update(&buffer[..length]),
-        }
     }
 }

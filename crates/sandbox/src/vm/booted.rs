@@ -8,15 +8,17 @@ use serde_json::json;
 
 use super::jail::{Jail, Order};
 use super::kit::Kit;
-use super::kit::files::{fresh_folder, sha256};
+use super::kit::files::fresh_folder;
 use super::link::PATIENCE;
 use super::machine::{Accelerator, MEBIBYTE, Origin, Shape};
 use super::protocol::Request;
 use super::snapshot::{DISK_FILE, Maker, Snapshot};
 use super::{disk, protocol, staged};
 use crate::GeneratedFile;
+use crate::digest::sha256;
 use crate::error::{Result, Step};
 use crate::image::Image;
+use crate::locks::lock_folder;
 
 /// In seconds. A boot takes about one under KVM, and a KVM that cannot run guests may never say so.
 const KVM_BOOT_PATIENCE: u32 = 15;
@@ -38,14 +40,14 @@ impl Snapshot {
         let shelf = image.cache_folder().join("vm").join(name);
         let maker = Maker::here(kit, accelerator);
         let made_by = json!([maker, kit.initramfs_id]).to_string();
-        let folder = shelf.join(&sha256([made_by.as_bytes()])[..16]);
+        let folder = shelf.join(&sha256(made_by.as_bytes())[..16]);
         if let Ok(snapshot) = Self::open(&folder, kit, accelerator) {
             return Ok(snapshot);
         }
 
         let lock = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&shelf)?;
-            File::open(&shelf).and_then(|file| file.lock().map(|()| file))
+            lock_folder(&shelf)
         };
         let _lock = lock().step(format_args!("lock {}", shelf.display()))?;
         // Whoever held the lock may have done the work.

@@ -12,8 +12,9 @@ use serde_json::json;
 
 use super::clock;
 use super::jail::Jail;
-use super::link::{Link, PATIENCE, Stream, locked};
+use super::link::{Link, PATIENCE, Stream};
 use super::protocol::{self, Metrics, Request};
+use crate::locks::locked;
 
 /// How long a pause waits for the agent.
 const FREEZE_GRACE: Duration = Duration::from_secs(1);

@@ -8,7 +8,7 @@ use std::process::Command;
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
-use super::kit::files::output_of;
+use super::kit::host_programs::{find_program, output_of};
 use crate::error::{Result, SandboxError, Step};
 
 /// No journal, no checksums and no spare superblocks: the disk never outlives a crash, and empty
@@ -19,10 +19,7 @@ const LAYOUT: &str = "lazy_itable_init=1,num_backup_sb=0,nodiscard";
 
 /// An ordinary user's `PATH` often lacks the folder that it is in.
 pub(super) fn find_formatter() -> Result<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = std::env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]);
-    let mut places = folders.filter(|folder| folder.is_absolute()).map(|f| f.join("mke2fs"));
-    places.find(|place| place.is_file()).ok_or_else(|| {
+    find_program("mke2fs", &["/usr/sbin", "/sbin"]).ok_or_else(|| {
         SandboxError::new("a VM's disk needs mke2fs", "Install the package e2fsprogs.")
     })
 }

@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::net::Ipv4Addr;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -15,7 +14,7 @@ use ipnet::Ipv4Net;
 use stockade_policy::Ports;
 
 use super::kit::Kit;
-use super::link::{self, Link, locked};
+use super::link::{self, Link};
 use super::machine::{self, Accelerator, MEBIBYTE, Origin, Shape};
 use super::protocol::printable;
 use super::qmp::Monitor;
@@ -23,6 +22,7 @@ use super::snapshot::{MEMORY_FILE, STATE_FILE};
 use crate::agent::{Command, Process, Streams};
 use crate::error::{Result, SandboxError, Step};
 use crate::limits::Limits;
+use crate::locks::locked;
 use crate::namespace::{Content, Entry, Guest, Plan, Root, Sandbox, Starting};
 use crate::wall::{Entrance, RaisedWall, WallPlan};
 
@@ -33,8 +33,6 @@ const QEMU_THREADS: u32 = 128;
 /// Enough of QEMU's and the kernel's last words to tell why a VM ended.
 const CONSOLE_BYTES: usize = 8 << 10;
 const CONSOLE_LINES: usize = 2;
-/// For a VM that is only booted or saved. Nothing answers behind its wall.
-const UNUSED_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 51, 100, 0), 24);
 const KVM_REMEDY: &str = "Turn virtualisation on in the firmware, and join the group that owns \
     /dev/kvm: `sudo usermod -aG kvm $USER`. In Docker, add --device /dev/kvm.";
 
@@ -49,6 +47,7 @@ pub(super) struct Order<'a> {
     pub disk: &'a File,
     /// How many CPUs' worth of time QEMU may use.
     pub cpu_time: Option<f64>,
+    /// `None` for a VM that is only booted or saved.
     pub network: Option<(WallPlan, &'a [(Ipv4Net, Ports)])>,
 }
 
@@ -79,13 +78,7 @@ impl Jail {
             processes: Some(shape.cpus + QEMU_THREADS),
         })?;
         let entries = entries(&order).step("find the VM's files")?;
-        let unused = || {
-            (
-                WallPlan { synthetic_range: UNUSED_RANGE, host_ports: Vec::new(), capture: false },
-                &[][..],
-            )
-        };
-        let (wall, address_rules) = order.network.unwrap_or_else(unused);
+        let (wall, address_rules) = order.network.unwrap_or((WallPlan::UNSERVED, &[]));
         let guest = Guest::ordinary();
         let plan = Plan { hostname: "qemu".into(), guest, wall, root: Root::Empty, entries };
         let (sandbox, mut wall) =

@@ -47,8 +47,6 @@ pub(super) enum Request {
     /// Stops the commands, and not the agent.
     Freeze,
     Thaw(Duration),
-    /// Replies with [`Metrics`].
-    Measure,
     /// Kills every command, and replies with [`Metrics`].
     Finish,
     /// It has no reply but the changes.

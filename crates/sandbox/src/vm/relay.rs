@@ -11,13 +11,14 @@ use rustix::io::{Errno, read, retry_on_intr};
 use rustix::pipe::{PipeFlags, SpliceFlags};
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex};
 
-use super::link::{Link, Stream, locked};
+use super::link::{Link, Stream};
 use super::protocol::{
     self, CAREFUL_CHUNKS, Control, INPUT_CHUNK_BYTES, Note, OUTLETS, Output, TERMINAL,
 };
 use crate::agent::{self, FarEnds, ProcessEvent, Streams};
 use crate::attach::pipes::write_all;
 use crate::channel::Channel;
+use crate::locks::locked;
 use crate::worker::{Stop, Worker};
 
 const CHUNK_BYTES: usize = 32 << 10;

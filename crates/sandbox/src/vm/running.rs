@@ -11,14 +11,13 @@ use std::thread::Builder;
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
-use ring::rand::{SystemRandom, generate};
 use serde_json::json;
 use stockade_policy::Ports;
 
 use super::control::Control;
 use super::jail::{Jail, Order};
 use super::kit::Kit;
-use super::link::{Stream, locked};
+use super::link::Stream;
 use super::machine::{self, Origin};
 use super::protocol::{self, Metrics, Preparation, Request};
 use super::reviewing::{Checkpoints, Keeping};
@@ -31,6 +30,8 @@ use crate::agent::{Command, Process, ProcessRequest, Streams};
 use crate::error::{Result, SandboxError, Step};
 use crate::image::Furnishing;
 use crate::limits::{Applied, Mechanism};
+use crate::locks::locked;
+use crate::random::random;
 use crate::trace::Tracing;
 use crate::transfer::{Baseline, Report, apply_changes};
 use crate::wall::{RaisedWall, WallPlan};
@@ -235,10 +236,6 @@ impl Vm {
         self.control.thaw()
     }
 
-    pub fn metrics(&self) -> io::Result<Metrics> {
-        self.control.ask(&Request::Measure).map(|(_, metrics)| metrics)
-    }
-
     pub fn is_alive(&self) -> bool {
         self.control.jail.sandbox.is_alive() && self.control.jail.link.failure().is_none()
     }
@@ -346,12 +343,4 @@ impl Drop for Vm {
     fn drop(&mut self) {
         self.control.jail.sandbox.end();
     }
-}
-
-fn random<const N: usize>() -> io::Result<[u8; N]>
-where
-    [u8; N]: ring::rand::RandomlyConstructable,
-{
-    let bytes = generate(&SystemRandom::new()).map(ring::rand::Random::expose);
-    bytes.map_err(|_| io::Error::other("no random numbers are to be had"))
 }

@@ -4,8 +4,9 @@ use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex};
 use std::thread::{Builder, JoinHandle};
 
-use super::link::{Link, PATIENCE, Stream, locked};
+use super::link::{Link, PATIENCE, Stream};
 use super::protocol::{self, Request};
+use crate::locks::locked;
 use crate::trace::{MAX_ARGUMENT_BYTES, Sighting, Tracing};
 
 /// JSON takes up to six bytes for one, and paths come on top of the arguments.

@@ -12,7 +12,7 @@ pub(crate) mod tap;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,7 @@ use stockade_policy::Ports;
 
 use crate::channel::next_fd;
 use crate::error::{Result, Step};
+use crate::locks::locked;
 pub use capture::{Captured, PacketLog};
 use netlink::Netlink;
 pub use refusals::{Follower, Refusal, RefusalLog};
@@ -43,6 +44,13 @@ pub struct WallPlan {
 }
 
 impl WallPlan {
+    /// For a sandbox with no gateway. The range is one that is kept for documentation.
+    pub(crate) const UNSERVED: Self = Self {
+        synthetic_range: Ipv4Net::new_assert(Ipv4Addr::new(198, 51, 100, 0), 24),
+        host_ports: Vec::new(),
+        capture: false,
+    };
+
     /// Where the resolver and the proxy listen.
     pub fn gate_address(&self) -> Ipv4Addr {
         Ipv4Addr::from_bits(self.synthetic_range.network().to_bits() + 1)
@@ -186,7 +194,7 @@ pub struct Wall {
 
 impl Wall {
     pub fn open(&self, address: Ipv4Addr, ports: &Ports) -> io::Result<()> {
-        rules::admit(&self.nftables.lock().unwrap_or_else(PoisonError::into_inner), address, ports)
+        rules::admit(&locked(&self.nftables), address, ports)
     }
 }
 

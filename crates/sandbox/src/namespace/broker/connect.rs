@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::{fs, io};
 
 use netlink_bindings::unix_diag::{Msg, Req, UnixDiagAttrs};
@@ -16,6 +16,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix};
 use rustix::process::{Gid, Uid};
 
 use crate::error::checked;
+use crate::locks::locked;
 use crate::notify::Thread;
 use crate::wall::netlink::{Message, Netlink};
 
@@ -108,8 +109,7 @@ impl Connects {
         };
         let payload = request.as_slice().to_vec();
         let dump = Message { kind: SOCK_DIAG_BY_FAMILY, flags: libc::NLM_F_DUMP, payload };
-        let sockets =
-            self.socket_list.lock().unwrap_or_else(PoisonError::into_inner).exchange(&[dump])?;
+        let sockets = locked(&self.socket_list).exchange(&[dump])?;
         let mut files = sockets.iter().filter_map(|socket| {
             UnixDiagAttrs::new(socket.payload.get(Msg::len()..)?).get_vfs().ok()
         });

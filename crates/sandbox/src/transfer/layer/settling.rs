@@ -8,9 +8,9 @@ use rustix::fs::FileType;
 
 use super::{Found, Layer, LayerKind, OnHost, RECORD_FILE, Scan, WORK_FOLDER};
 use crate::error::{Result, Step};
+use crate::holes::is_mostly_holes;
 use crate::namespace::{open_up_tree, remove_tree};
 use crate::transfer::changes::Version;
-use crate::transfer::guest::is_mostly_holes;
 use crate::transfer::path::TreePath;
 use crate::transfer::pending::ChangeSet;
 use crate::transfer::state::{Stamp, State};

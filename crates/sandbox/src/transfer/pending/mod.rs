@@ -19,10 +19,12 @@ use serde::{Deserialize, Serialize};
 use super::changes::Version;
 use super::path::{Bytes, TreePath};
 use super::place::Drafter;
-use super::state::{State, sha256};
+use super::state::State;
 use super::tree::Tree;
+use crate::digest::sha256;
 use crate::error::{Result, SandboxError, Step};
 use crate::namespace::remove_tree;
+use crate::stored_format::format_version;
 pub use resolving::Applied;
 pub use viewing::{Item, Kind, Shape};
 
@@ -145,7 +147,7 @@ impl ChangeSet {
         let Some((file, _)) = opened.filter(|_| !place.exists()) else { return Ok(()) };
         file.take(MAX_BASE_BYTES).read_to_end(&mut bytes)?;
         let is_wanted = !bytes.contains(&0) || path.as_path().ends_with(".git/index");
-        if is_wanted && sha256(&bytes[..])? == *hash {
+        if is_wanted && sha256(&bytes) == *hash {
             fs::create_dir_all(self.folder.join(BASE_FOLDER))?;
             fs::write(place, bytes)?;
         }
@@ -215,15 +217,11 @@ pub(super) fn new_layer(folder: &Path) -> io::Result<String> {
 
 /// Reads JSON whose `version` is at most `newest`. `None` if there is no such file.
 pub fn read_versioned<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Option<T>> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
     let json = match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         json => json.step(format_args!("read {}", path.display()))?,
     };
-    if serde_json::from_slice(&json).is_ok_and(|Versioned { version }| version > newest) {
+    if format_version(&json) > Some(newest) {
         let what = format!("{} was written by a newer Stockade", path.display());
         return Err(SandboxError::new(what, "Upgrade Stockade."));
     }

@@ -8,10 +8,11 @@ use rustix::fs::FileType;
 use serde::Serialize;
 
 use super::{ChangeSet, Entry};
+use crate::digest::sha256;
 use crate::transfer::apply::may_point_out;
 use crate::transfer::changes::Content;
 use crate::transfer::path::TreePath;
-use crate::transfer::state::{State, sha256};
+use crate::transfer::state::State;
 use crate::transfer::tree::{Facts, Tree};
 
 /// One changed path. The guest chose it: escape it for a terminal.
@@ -69,7 +70,7 @@ impl ChangeSet {
                 .ok()
                 .and_then(|file| read_up_to(file, limit))
                 // A power cut may have emptied it.
-                .filter(|bytes| sha256(&bytes[..]).is_ok_and(|found| found == *hash)),
+                .filter(|bytes| sha256(bytes) == *hash),
             _ => None,
         };
         kept.or_else(|| self.read_host(path, limit))
@@ -79,7 +80,7 @@ impl ChangeSet {
     pub fn has_base(&self, path: &Path, old: &[u8]) -> bool {
         let entry = TreePath::of(path).ok().and_then(|path| self.entries.get(&path));
         matches!(entry.and_then(|entry| entry.before.as_ref()),
-            Some(State::File { sha256: hash, .. }) if sha256(old).is_ok_and(|found| found == *hash))
+            Some(State::File { sha256: hash, .. }) if sha256(old) == *hash)
     }
 
     /// Any path of the source, whether or not it is in the set.

@@ -14,7 +14,8 @@ use super::ANY_LENGTH;
 use crate::agent::{self, Process, ProcessEvent, Streams};
 use crate::attach::pipes::write_all;
 use crate::channel::Channel;
-use crate::vm::link::{Stream, is_orphaned, locked};
+use crate::locks::locked;
+use crate::vm::link::{Stream, is_orphaned};
 use crate::vm::protocol::{
     self, CAREFUL_CHUNKS, Control, INPUT_CHUNK_BYTES, Note, OUTLETS, Output, TERMINAL,
 };

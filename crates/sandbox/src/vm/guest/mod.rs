@@ -18,10 +18,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::link::{Link, Stream, locked};
+use super::link::{Link, Stream};
 use super::protocol::{self, Preparation, Reply, Request};
 use super::staged;
 use crate::agent::{Agent, Streams};
+use crate::locks::locked;
 use command::{Ends, Relay};
 use ports::HostPorts;
 use tracing::Tracers;
@@ -124,7 +125,6 @@ impl Guest {
             Request::Thaw(now) => {
                 reply(stream, identity::correct_clock(now).and(self.workload.freeze(false)))
             }
-            Request::Measure => reply(stream, self.workload.measure()),
             Request::Finish => reply(stream, self.workload.finish()),
             Request::SendChanges { slot } => self.trees.send_changes(slot, stream),
         }

@@ -9,7 +9,8 @@ use std::sync::Mutex;
 use std::thread::Builder;
 
 use super::reply;
-use crate::vm::link::{Stream, locked};
+use crate::locks::locked;
+use crate::vm::link::Stream;
 use crate::vm::splice::splice;
 use crate::wall::tap::HOST_PORTS_ADDRESS;
 

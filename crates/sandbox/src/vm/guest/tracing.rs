@@ -5,9 +5,10 @@ use std::sync::{Arc, Mutex};
 
 use super::reply;
 use crate::agent::Agent;
+use crate::locks::locked;
 use crate::notify::Listener;
 use crate::trace::{Scope, Sighting, Tracer, Tracing};
-use crate::vm::link::{Stream, locked};
+use crate::vm::link::Stream;
 use crate::vm::protocol;
 
 /// Empty until the commands are under the filter, which they then are for good.

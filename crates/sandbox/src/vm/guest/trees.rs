@@ -9,8 +9,9 @@ use std::sync::Mutex;
 use rustix::mount::{self, MountFlags};
 
 use super::{during, reply};
+use crate::locks::locked;
 use crate::transfer::{self, Manifest};
-use crate::vm::link::{Stream, locked};
+use crate::vm::link::Stream;
 use crate::vm::protocol::Placement;
 
 /// Changes are read here, where an unmounted or covered target cannot pass for an emptied one.

@@ -10,12 +10,11 @@ use super::identity;
 use super::trees::TREES;
 use crate::OWN_FOLDER;
 use crate::agent::{Agent, Command, Streams};
-use crate::vm::link::locked;
+use crate::image::DEFAULT_PATH;
+use crate::locks::locked;
 
 /// Read before the snapshot, so that every clone shares them and none waits for the disk.
 const COMMON_PROGRAMS: [&str; 8] = ["sh", "bash", "env", "true", "cat", "ls", "sleep", "echo"];
-const PROGRAM_FOLDERS: [&str; 6] =
-    ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 const COMMON_LIBRARIES: [&str; 6] =
     ["ld-", "libc.", "libm.", "libtinfo.", "libselinux.", "libpcre2-8."];
 const SETTINGS_FOLDERS: [&str; 5] =
@@ -58,7 +57,7 @@ pub(super) fn rehearse_start(agent: &Mutex<Agent>) {
 
 /// Whatever the image lacks is passed over.
 fn read_common_files() {
-    let programs = PROGRAM_FOLDERS.map(Path::new).into_iter();
+    let programs = std::env::split_paths(DEFAULT_PATH);
     let programs = programs.flat_map(|folder| COMMON_PROGRAMS.map(|name| folder.join(name)));
     let beside = ["/lib", "/lib64"].into_iter().flat_map(entries);
     let libraries = beside.flat_map(|path| entries(path.clone()).chain([path])).filter(|path| {

@@ -76,7 +76,7 @@ impl Workload {
         self.measure()
     }
 
-    pub fn measure(&self) -> io::Result<Metrics> {
+    fn measure(&self) -> io::Result<Metrics> {
         let (memory, disk) = (rustix::system::sysinfo(), rustix::fs::statvfs("/")?);
         let events = read(&self.events)?;
         let kills = events.split_once("\noom_kill ").and_then(|(_, rest)| first_number(rest));

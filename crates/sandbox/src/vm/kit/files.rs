@@ -1,10 +1,9 @@
-//! Small file and program chores that the kit's steps share.
+//! Writes the kit's and the snapshots' files whole, and notices when one has changed.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
@@ -47,27 +46,4 @@ pub(in crate::vm) fn fresh_folder(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
         _ => fs::create_dir_all(path),
     }
-}
-
-pub(in crate::vm) fn sha256<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
-    let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
-    parts.into_iter().for_each(|part| digest.update(part));
-    hex::encode(digest.finish())
-}
-
-/// Runs a program and returns what it printed. If it fails, the error holds its complaint.
-pub(in crate::vm) fn output_of(command: &mut Command) -> io::Result<String> {
-    let program = command.get_program().to_string_lossy().into_owned();
-    let output = command.env("LC_ALL", "C").stdin(Stdio::null()).output();
-    let output =
-        output.map_err(|error| io::Error::new(error.kind(), format!("{program}: {error}")))?;
-    if !output.status.success() {
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        return Err(io::Error::other(format!(
-            "{program}: {} ({})",
-            complaint.trim(),
-            output.status
-        )));
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::compression::decompress;
-use super::files::{replace, sha256};
+use super::files::replace;
 use super::modules::{self, Module};
 use super::program::ELF_MAGIC;
 use super::{initramfs, package};
+use crate::digest::sha256;
 use crate::error::{Result, SandboxError, Step};
 
 /// Where the guests' kernel comes from.
@@ -90,7 +91,7 @@ impl Kernel {
         let modules: Vec<Module> = modules::select(&folder)?;
         let modules = initramfs::of_modules(&modules);
 
-        let kernel = Self { id: sha256([&content[..], &modules[..]]), release };
+        let kernel = Self { id: sha256(&[&content[..], &modules[..]].concat()), release };
         replace(&kernel.image(kit), &content)
             .and_then(|()| replace(&kernel.modules(kit), &modules))
             .step(format_args!("write the kernel to {}", kit.display()))?;

@@ -5,6 +5,7 @@
 
 mod compression;
 pub(super) mod files;
+pub(super) mod host_programs;
 mod initramfs;
 mod kernel;
 mod modules;
@@ -19,12 +20,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use self::files::{Stamp, replace, sha256};
+use self::files::{Stamp, replace};
 use self::initramfs::THIS_BINARY;
 use self::kernel::Kernel;
 pub use self::kernel::KernelSource;
 pub use self::qemu::Qemu;
+use crate::digest::sha256;
 use crate::error::{Result, SandboxError, Step};
+use crate::locks::lock_folder;
+use crate::stored_format::format_version;
 
 const FORMAT_VERSION: u32 = 1;
 const MANIFEST: &str = "kit.json";
@@ -86,17 +90,12 @@ struct Manifest {
 impl Manifest {
     /// A kit that is damaged counts as none, so that setting up again mends it.
     fn read(folder: &Path) -> Result<Option<Self>> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
         let path = folder.join(MANIFEST);
         let text = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             text => text.step(format_args!("read {}", path.display()))?,
         };
-        if serde_json::from_slice(&text).is_ok_and(|Versioned { version }| version > FORMAT_VERSION)
-        {
+        if format_version(&text) > Some(FORMAT_VERSION) {
             return Err(SandboxError::new(
                 format!("{} was written by a newer Stockade", path.display()),
                 "Upgrade Stockade, or remove that folder and run `stockade setup vm`.",
@@ -152,7 +151,7 @@ impl Initramfs {
         let mut content = initramfs::of_this_binary()?;
         content.extend_from_slice(&fs::read(kernel.modules(folder))?);
         initramfs::pad(&mut content);
-        let built = Self { id: sha256([&content[..]]), binary };
+        let built = Self { id: sha256(&content), binary };
         replace(&built.path(folder), &content)?;
         Ok(built)
     }
@@ -167,9 +166,7 @@ impl Initramfs {
 }
 
 fn lock(folder: &Path) -> Result<File> {
-    File::open(folder)
-        .and_then(|file| file.lock().map(|()| file))
-        .step(format_args!("lock {}", folder.display()))
+    lock_folder(folder).step(format_args!("lock {}", folder.display()))
 }
 
 /// Removes the files of earlier kits. What cannot be removed only takes up space.

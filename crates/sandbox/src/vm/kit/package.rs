@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::files::{fresh_folder, output_of};
+use super::files::fresh_folder;
+use super::host_programs::output_of;
 use crate::error::{Result, SandboxError, Step};
 use crate::vm::platform::KERNEL_PACKAGES;
 

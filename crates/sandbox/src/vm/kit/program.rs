@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::files::output_of;
+use super::host_programs::output_of;
 
 /// The start of a 64-bit little-endian ELF file.
 pub(super) const ELF_MAGIC: &[u8] = b"\x7fELF\x02\x01";

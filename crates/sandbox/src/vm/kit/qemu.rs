@@ -6,7 +6,8 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-use super::files::{Stamp, output_of};
+use super::files::Stamp;
+use super::host_programs::{find_program, output_of};
 use super::program;
 use crate::error::{Result, SandboxError, Step};
 use crate::vm::platform;
@@ -31,14 +32,9 @@ pub struct Qemu {
 impl Qemu {
     /// Looks on `PATH`.
     pub fn find() -> Result<Self> {
-        let folders = std::env::var_os("PATH").unwrap_or_default();
-        let path = std::env::split_paths(&folders)
-            .filter(|folder| folder.is_absolute())
-            .map(|folder| folder.join(platform::QEMU))
-            .find(|path| path.is_file())
-            .ok_or_else(|| {
-                unusable(format!("QEMU is not installed: no {} on PATH", platform::QEMU))
-            })?;
+        let path = find_program(platform::QEMU, &[]).ok_or_else(|| {
+            unusable(format!("QEMU is not installed: no {} on PATH", platform::QEMU))
+        })?;
         Self::inspect(path)
     }
 

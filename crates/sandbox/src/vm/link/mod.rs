@@ -19,6 +19,8 @@ use frame::{Frame, MAX_DATA_BYTES};
 use stream::{Fate, Flow};
 pub(super) use stream::{Stream, is_orphaned};
 
+use crate::locks::locked;
+
 /// Waits are counted in these, and not while the VM or this process is stopped.
 pub(super) const TICK: Duration = Duration::from_secs(1);
 /// In ticks: how long an agent may take to answer, or leave its port unread. It may be emulated
@@ -249,8 +251,4 @@ impl Drop for Parked<'_> {
 
 fn silence() -> io::Error {
     io::Error::new(ErrorKind::TimedOut, "the guest agent did not answer")
-}
-
-pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

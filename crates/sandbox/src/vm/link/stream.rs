@@ -5,8 +5,9 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
+use super::Link;
 use super::frame::{Frame, MAX_DATA_BYTES, violation};
-use super::{Link, locked};
+use crate::locks::locked;
 
 /// The most that may be sent and not yet read, in each direction.
 pub(super) const WINDOW_BYTES: usize = 256 << 10;

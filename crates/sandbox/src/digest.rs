@@ -47,7 +47,20 @@ impl Display for Digest {
     }
 }
 
-pub(super) fn is_hex(text: &str) -> bool {
+/// In hex.
+pub(crate) fn sha256(bytes: &[u8]) -> String {
+    Digest::of(bytes).0
+}
+
+/// In hex, of all that is left to read.
+pub(crate) fn sha256_of(stream: impl Read) -> io::Result<String> {
+    const BUFFER_BYTES: usize = 64 << 10;
+    let mut hashing = Hashing::new(io::sink());
+    io::copy(&mut io::BufReader::with_capacity(BUFFER_BYTES, stream), &mut hashing)?;
+    Ok(hashing.digest().0)
+}
+
+pub(crate) fn is_hex(text: &str) -> bool {
     text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
