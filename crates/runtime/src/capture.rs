@@ -7,15 +7,16 @@ use std::fs::{DirBuilder, File};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use pcap_file::DataLink;
 use pcap_file::pcapng::PcapNgWriter;
 use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
 use pcap_file::pcapng::blocks::interface_description::InterfaceDescriptionBlock;
-use ring::digest;
 use stockade_gateway::Secrets;
+use stockade_sandbox::image::Hashing;
+use stockade_sandbox::locks::locked;
 use stockade_sandbox::wall::{Captured, Follower, PacketLog};
 use stockade_store::{Chain, Event, Home, Kind, Verdict};
 
@@ -32,7 +33,7 @@ pub(crate) struct Capture {
 
 struct Recorder {
     path: PathBuf,
-    writer: PcapNgWriter<Output>,
+    writer: PcapNgWriter<Hashing<BufWriter<File>>>,
     limit: u64,
     audit: Chain,
     secrets: Secrets,
@@ -41,13 +42,6 @@ struct Recorder {
     /// Those that no packet in the file mentions yet.
     newly_dropped: u64,
     stopped_because: Option<String>,
-}
-
-/// Keeps the size and the hash of what passes.
-struct Output {
-    file: BufWriter<File>,
-    bytes: u64,
-    hash: digest::Context,
 }
 
 impl Capture {
@@ -62,8 +56,7 @@ impl Capture {
         let begin = || {
             DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name(""))?;
             let file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-            let hash = digest::Context::new(&digest::SHA256);
-            let output = Output { file: BufWriter::new(file), bytes: 0, hash };
+            let output = Hashing::new(BufWriter::new(file));
             let mut writer = PcapNgWriter::new(output).map_err(io::Error::other)?;
             let interface = InterfaceDescriptionBlock::new(DataLink::RAW, u16::MAX.into());
             writer.write_pcapng_block(interface).map_err(io::Error::other)?;
@@ -89,22 +82,22 @@ impl Capture {
         audit.note(recorder.event(Verdict::Allow, "capture.start").detail("limit", limit));
         let recorder = Arc::new(Mutex::new(recorder));
         let shared = Arc::clone(&recorder);
-        let follower = log.follow(move |captured| lock(&shared).take(captured));
+        let follower = log.follow(move |captured| locked(&shared).take(captured));
         Ok(Self { follower: follower.map_err(RuntimeError::io("capture packets"))?, recorder })
     }
 
     /// Puts the file's hash on record, and returns a line for the summary.
     pub fn finish(self) -> String {
         drop(self.follower);
-        let recorder = lock(&self.recorder);
+        let recorder = locked(&self.recorder);
         let Recorder { path, packets, dropped, stopped_because, .. } = &*recorder;
-        let Output { bytes, hash, .. } = recorder.writer.get_ref();
+        let output = recorder.writer.get_ref();
         recorder.audit.note(
             (recorder.event(Verdict::Allow, "capture.end"))
                 .detail("packets", *packets)
                 .detail("dropped", *dropped)
-                .detail("bytes", *bytes)
-                .detail("sha256", hex::encode(hash.clone().finish())),
+                .detail("bytes", output.bytes_seen())
+                .detail("sha256", output.digest().hex()),
         );
         let mut line = format!("captured {packets} packets in {}", path.display());
         line.extend((*dropped > 0).then(|| format!("; {dropped} came too fast to keep")));
@@ -133,7 +126,7 @@ impl Recorder {
     }
 
     fn write(&mut self, packet: &[u8]) -> io::Result<()> {
-        if self.writer.get_ref().bytes + packet.len() as u64 + BLOCK_OVERHEAD > self.limit {
+        if self.writer.get_ref().bytes_seen() + packet.len() as u64 + BLOCK_OVERHEAD > self.limit {
             return Err(io::Error::other("it reached audit.capture_limit"));
         }
         let dropped = std::mem::take(&mut self.newly_dropped);
@@ -158,19 +151,6 @@ impl Recorder {
     }
 }
 
-impl Write for Output {
-    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        let written = self.file.write(data)?;
-        self.hash.update(&data[..written]);
-        self.bytes += written as u64;
-        Ok(written)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
-    }
-}
-
 /// The kernel cuts the very largest packets by a few bytes.
 fn whole_length(packet: &[u8]) -> usize {
     let stated = match *packet {
@@ -181,8 +161,4 @@ fn whole_length(packet: &[u8]) -> usize {
         _ => 0,
     };
     packet.len().max(stated)
-}
-
-fn lock(recorder: &Mutex<Recorder>) -> MutexGuard<'_, Recorder> {
-    recorder.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -32,6 +32,7 @@ pub mod shared;
 pub mod snapshots;
 mod supervisor;
 mod wall_link;
+mod watches;
 
 pub use backend::vm::setup as vm_setup;
 pub use error::RuntimeError;

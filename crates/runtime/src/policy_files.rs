@@ -1,64 +1,26 @@
 //! Reads policy and config files, and holds a policy that was merely found to its approval.
 
+mod bounded;
+mod error;
+
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use ring::digest::{Context, SHA256};
-use rustix::fs::{Mode, OFlags};
 use stockade_gateway::{ApprovedHours, GatewayError, check_rules};
-use stockade_policy::{Flags, Policy, PolicyError, Scope, decode_text};
-use stockade_store::{Home, StorageError, escape, trust};
+use stockade_policy::{Flags, Policy, Scope, decode_text};
+use stockade_store::{Home, trust};
 
+pub(crate) use self::bounded::read_bounded;
+pub use self::error::LoadError;
 pub use crate::policy_source::LoadedPolicy;
 pub(crate) use crate::policy_source::PolicySource;
 use crate::policy_source::{Part, Text};
 
 /// The policy that is looked for in the current folder.
 pub const DEFAULT_FILE: &str = "stockade.toml";
-
-#[derive(Debug, thiserror::Error)]
-pub enum LoadError {
-    #[error(transparent)]
-    Policy(#[from] PolicyError),
-    #[error(transparent)]
-    Storage(#[from] StorageError),
-    #[error(transparent)]
-    Part(GatewayError),
-    #[error(transparent)]
-    Packages(#[from] crate::packages::SettingsError),
-    #[error("an engagement cannot learn; remove network.learn, and use `stockade run --learn`")]
-    CannotLearn,
-    #[error("cannot read the {what} {}: {cause}", shown(path))]
-    Read { what: &'static str, path: PathBuf, cause: io::Error },
-    #[error("cannot write {}: {cause}", shown(path))]
-    Write { path: PathBuf, cause: io::Error },
-    #[error("{} already exists and was left as it is; edit it, or remove it first", shown(.0))]
-    Exists(PathBuf),
-    #[error(
-        "{} has no BEGIN CERTIFICATE block; network.trust takes PEM files (for DER, convert with \
-         `openssl x509 -inform der`)",
-        shown(.0)
-    )]
-    NoCertificate(PathBuf),
-    #[error(
-        "the files in network.trust are larger than 4 MiB together; list only the roots needed"
-    )]
-    TooManyRoots,
-    #[error(
-        "{} is not trusted yet, and may have come with a repository or from an agent; review and \
-         approve it with `stockade policy trust`, or name a policy with --policy",
-        shown(.0)
-    )]
-    NotTrusted(PathBuf),
-    #[error(
-        "{}, or a file that it names, has changed since it was trusted; review and approve it \
-         with `stockade policy trust`",
-        shown(.0)
-    )]
-    Changed(PathBuf),
-}
 
 /// The policy for a launch: the `explicit` file, else an approved `stockade.toml` in `cwd`, else
 /// none; and then the flags.
@@ -278,73 +240,10 @@ fn add_roots(pem: &mut Vec<u8>, contents: &[u8], path: PathBuf) -> Result<(), Lo
     if pem.len() as u64 > MAX_ROOTS_BYTES { Err(LoadError::TooManyRoots) } else { Ok(()) }
 }
 
-/// Reads a regular file. A FIFO or a device could block, or never end.
-pub(crate) fn read_bounded(
-    what: &'static str,
-    path: &Path,
-    limit: u64,
-) -> Result<Vec<u8>, LoadError> {
-    let regular = |metadata: fs::Metadata| {
-        let problem = || io::Error::other("it is not a regular file");
-        metadata.is_file().then_some(()).ok_or_else(problem)
-    };
-    let read = || {
-        // Before opening, which alone can set a device off, and after, in case of a swap.
-        regular(fs::metadata(path)?)?;
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
-        regular(file.metadata()?)?;
-        let mut bytes = Vec::new();
-        if file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-            return Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)));
-        }
-        Ok(bytes)
-    };
-    read().map_err(|cause| LoadError::Read { what, path: path.to_owned(), cause })
-}
-
-fn shown(path: &Path) -> String {
-    escape(&path.to_string_lossy())
-}
-
 const CONFIG_FILE: &str = "config.toml";
 /// Room for some 30,000 hosts.
 pub(crate) const MAX_POLICY_BYTES: u64 = 1 << 20;
 /// A whole system bundle is a quarter of a mebibyte.
 const MAX_ROOTS_BYTES: u64 = 4 << 20;
 
-const STARTER: &str = r#"# What `stockade run` grants an agent in this folder. As it stands, it allows no host.
-# After each edit, review and approve it with `stockade policy trust`.
-version = 1
-
-[sandbox]
-# workspace_mode = "direct"         # write to the workspace at once, with no review
-# mounts = ["~/datasets:/data"]     # read-only, unless it ends in :rw
-# env = ["CI=1", "EDITOR"]          # set a variable, or copy the host's
-# publish = [3000]                  # open the agent's dev server to your browser
-# host_ports = [5432]               # let it reach a service on this machine
-# memory = "4GiB"
-# timeout = "1h"
-
-[network]
-# Ports 80 and 443, unless one is given. Try an entry with `stockade policy explain HOST`.
-allow = [
-    # "@github",
-    # "@packages",                  # your pip, npm, cargo and apt registries, for reading
-    # "read docs.example.com",      # GET, HEAD and OPTIONS alone
-    # "db.example.com:5432",
-    # "api.example.com/v1/public",
-]
-# deny = ["gist.github.com"]        # wins over everything
-# only = ["git-fetch github.com/acme/app"]    # narrows a host that is allowed above
-
-# The agent sees a decoy. The real value is attached outside the sandbox, for these hosts only,
-# and comes from `stockade secret set NAME` or else from your variable of that name.
-# [[secrets]]
-# env = "OPENAI_API_KEY"
-# hosts = ["api.openai.com"]        # allowed too
-
-# Secrets in model requests become placeholders, which are restored in replies.
-# [redact]
-# types = ["secrets", "pii"]        # personal data too
-"#;
+const STARTER: &str = include_str!("policy_files/starter.toml");

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::path::Path;
 use std::sync::Arc;
 
 use stockade_sandbox::agent::{Ending, Process, Streams};
@@ -103,11 +102,6 @@ impl Run {
     /// Starts the main command, once it is on record.
     pub fn start(&self, command: Vec<OsString>, streams: Streams) -> Result<Process, RuntimeError> {
         self.supervisor.start("run", command, streams)
-    }
-
-    /// Makes the secrets in a file known. Call it before the file is put into the sandbox, at `path`.
-    pub fn index_upload(&self, path: &Path, content: &[u8]) -> Result<(), RuntimeError> {
-        self.supervisor.index_upload(path, content)
     }
 
     pub fn heed(&self, notice: Notice) {

@@ -129,6 +129,27 @@ impl Supervisor {
         self.is_paused.load(Ordering::SeqCst)
     }
 
+    pub fn refuse_if_held(&self) -> Result<(), RuntimeError> {
+        match self.gateway.is_held() {
+            true => Err(RuntimeError::refused(
+                format!("{} is paused with its whole engagement", self.audit.name()),
+                "Resume the engagement, by the name that `stockade ps` shows.",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// What started from a snapshot would be outside the shared rate and the monitor.
+    pub fn refuse_if_engaged(&self) -> Result<(), RuntimeError> {
+        match self.gateway.is_engaged() {
+            true => Err(RuntimeError::refused(
+                "an engagement's agent cannot be saved",
+                "Prepare an image for it with `stockade image build`.",
+            )),
+            false => Ok(()),
+        }
+    }
+
     fn refuse_if_paused(&self) -> Result<(), RuntimeError> {
         if !self.is_paused() {
             return Ok(());

@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 use stockade_gateway::{Gateway, InternalReply, InternalRequest, Observation, Overseer};
 use stockade_policy::{Destination, Tier};
 use stockade_sandbox::agent::{Ending, Streams};
+use stockade_sandbox::locks::locked;
 use stockade_store::{Chain, Event, Kind, Verdict};
 
-use super::state::{Core, State, lock};
+use super::state::{Core, State};
 use super::worldview::{self, Excerpts};
 use super::{AgentState, Notice, Pause, health};
 use crate::output_lines::relay;
@@ -216,7 +217,7 @@ impl Overseer for Member {
     }
 
     fn observe(&self, observation: Observation) {
-        observation.reply.iter().for_each(|reply| lock(&self.excerpts).keep(reply));
+        observation.reply.iter().for_each(|reply| locked(&self.excerpts).keep(reply));
         health::observe(&self.core, &observation);
     }
 

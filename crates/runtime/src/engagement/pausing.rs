@@ -10,7 +10,6 @@ use super::health::{Hold, Monitor};
 use super::state::{Core, Slot, State};
 use super::{AgentState, Pause};
 use crate::RuntimeError;
-use crate::supervisor::Supervisor;
 
 /// For agents to freeze or thaw. It is less than a control client waits.
 const SETTLING: Duration = Duration::from_secs(8);
@@ -118,29 +117,6 @@ impl Core {
                 "Start it again; its worldview is kept.",
             )),
             None => Ok(()),
-        }
-    }
-}
-
-impl Supervisor {
-    pub(crate) fn refuse_if_held(&self) -> Result<(), RuntimeError> {
-        match self.gateway.is_held() {
-            true => Err(RuntimeError::refused(
-                format!("{} is paused with its whole engagement", self.audit.name()),
-                "Resume the engagement, by the name that `stockade ps` shows.",
-            )),
-            false => Ok(()),
-        }
-    }
-
-    /// What started from a snapshot would be outside the shared rate and the monitor.
-    pub(crate) fn refuse_if_engaged(&self) -> Result<(), RuntimeError> {
-        match self.gateway.is_engaged() {
-            true => Err(RuntimeError::refused(
-                "an engagement's agent cannot be saved",
-                "Prepare an image for it with `stockade image build`.",
-            )),
-            false => Ok(()),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stockade_gateway::{ApprovedHours, Caller, Commons};
+use stockade_sandbox::locks::locked;
 use stockade_store::{Chain, Event, Home, Kind, Verdict};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -137,7 +138,7 @@ impl Core {
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+        locked(&self.state)
     }
 
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
@@ -158,8 +159,4 @@ impl Core {
         let waited = self.changed.wait_timeout_while(self.state(), patience, test);
         waited.unwrap_or_else(PoisonError::into_inner).0
     }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

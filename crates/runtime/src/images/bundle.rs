@@ -8,7 +8,8 @@ use std::path::{Component, Path, PathBuf};
 use stockade_sandbox::image::Digest;
 use tar::EntryType;
 
-use super::oci::{Blobs, invalid, quoted};
+use super::messages::{invalid, quoted};
+use super::oci::Blobs;
 
 pub(super) const DOCKER_LIST: &str = "manifest.json";
 pub(super) const OCI_INDEX: &str = "index.json";

@@ -12,8 +12,9 @@ use stockade_sandbox::image::{
 use stockade_store::{Home, escape};
 
 use super::bundle::{Bundle, DOCKER_LIST, OCI_INDEX};
-use super::oci::{self, Configuration, Descriptor, Document, invalid, quoted};
-use super::{Progress, Result, store};
+use super::messages::{invalid, quoted};
+use super::oci::{self, Configuration, Descriptor, Document};
+use super::{Progress, Result, parse_name, store};
 use crate::RuntimeError;
 
 const FULL_NAME_ANNOTATION: &str = "io.containerd.image.name";
@@ -91,11 +92,6 @@ pub fn import(
         names.iter().try_for_each(|name| store.set_name(image, name))?;
     }
     Ok(imported)
-}
-
-pub(super) fn parse_name(text: &str) -> Result<ImageName> {
-    ImageName::parse(text)
-        .map_err(|error| RuntimeError::invalid(error.message, error.remedy.unwrap_or_default()))
 }
 
 fn file_stem(source: &Path) -> &str {

@@ -4,13 +4,15 @@ mod build;
 mod bundle;
 mod dockerfile;
 mod import;
+mod messages;
 mod oci;
 mod registry;
 
 pub use build::{Additions, Bootstrap, Build, FindBase, Instructions, RECIPES};
 pub use import::{Imported, import};
+pub use messages::shown_size;
 pub use registry::{Login, Pull};
-use stockade_sandbox::image::{Image, ImageStore};
+use stockade_sandbox::image::{Image, ImageName, ImageStore};
 use stockade_store::Home;
 
 use crate::RuntimeError;
@@ -47,11 +49,7 @@ fn find_or_pull(home: &Home, name: &str, progress: Progress<'_>) -> Result<Image
         .run(home, progress)
 }
 
-/// As `12.3 MiB`.
-pub fn shown_size(bytes: u64) -> String {
-    match bytes {
-        ..0x10_0000 => format!("{} KiB", bytes.div_ceil(1 << 10)),
-        0x10_0000..0x4000_0000 => format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20)),
-        _ => format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)),
-    }
+fn parse_name(text: &str) -> Result<ImageName> {
+    ImageName::parse(text)
+        .map_err(|error| RuntimeError::invalid(error.message, error.remedy.unwrap_or_default()))
 }

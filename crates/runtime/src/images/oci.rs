@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use stockade_sandbox::image::{ARCHITECTURE, Digest, Draft, Hashing, ImageConfig};
-use stockade_store::escape;
 
-use super::{Progress, shown_size};
+use super::Progress;
+use super::messages::{invalid, quoted, shown_size};
 
 /// Of a manifest, an index or a configuration. Registries take no more.
 const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
@@ -230,15 +230,6 @@ fn check_digest(what: &str, found: &Digest, expected: &Digest) -> io::Result<()>
         return Ok(());
     }
     Err(invalid(format!("{what} is damaged or was altered: the digest is {found}, not {expected}")))
-}
-
-/// A stranger's text, made fit for a message.
-pub(super) fn quoted(text: &str) -> String {
-    escape(&text.chars().take(200).collect::<String>())
-}
-
-pub(super) fn invalid(reason: impl Into<String>) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, reason.into())
 }
 
 /// Reports how much was read, and keeps the source's own error apart from its reader's.

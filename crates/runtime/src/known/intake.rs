@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use stockade_gateway::Secrets;
 use stockade_guard::known::extract::{Extracted, FileKind, secrets_in_file};
 use stockade_guard::known::{IndexError, KnownSecrets, Source};
+use stockade_sandbox::locks::locked;
 
 /// More than anyone reads.
 const MAX_WARNINGS: usize = 8;
@@ -74,6 +75,6 @@ impl Intake {
     }
 
     fn warnings(&self) -> MutexGuard<'_, Warnings> {
-        self.warnings.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.warnings)
     }
 }

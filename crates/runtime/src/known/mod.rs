@@ -7,7 +7,6 @@ mod commands;
 mod intake;
 mod root;
 mod tree;
-mod watches;
 mod worker;
 
 use std::ffi::OsString;
@@ -22,7 +21,6 @@ use stockade_gateway::Secrets;
 use stockade_guard::known::extract::{Folder, secrets_in_variable};
 use stockade_guard::known::{IndexError, KnownSecrets, Source};
 use stockade_policy::Policy;
-pub(crate) use watches::{Change, WatchId, Watches};
 use worker::Worker;
 
 use crate::environment::Environment;

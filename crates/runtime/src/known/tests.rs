@@ -10,8 +10,8 @@ use stockade_store::Home;
 use tempfile::TempDir;
 
 use super::tree::Tree;
-use super::watches::Watches;
 use super::*;
+use crate::watches::Watches;
 
 struct Bench {
     folder: TempDir,

@@ -13,7 +13,7 @@ use stockade_guard::known::extract::{FileKind, Folder};
 
 use super::intake::Intake;
 use super::root::{Opened, Place, Root, Stamp};
-use super::watches::{Change, WatchId, Watches};
+use crate::watches::{Change, WatchId, Watches};
 
 /// Folders and files to keep track of: several times the largest repositories.
 const MAX_TRACKED: usize = 500_000;

@@ -5,17 +5,18 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use stockade_guard::known::{CatchUp, IndexError, Indexer};
+use stockade_sandbox::locks::locked;
 use tokio::sync::oneshot;
 
 use super::intake::Intake;
 use super::root::Place;
 use super::tree::Tree;
-use super::watches::Watches;
+use crate::watches::Watches;
 
 /// Folders listed and files read before the first command starts: the whole of a small project.
 const HEAD_START_JOBS: usize = 256;
@@ -200,7 +201,7 @@ impl Worker {
     }
 
     fn inbox(&self) -> MutexGuard<'_, Inbox> {
-        self.inbox.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.inbox)
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, PipeWriter, Write};
 use std::os::fd::AsFd;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use stockade_gateway::{Delivery, McpFilter};
 use stockade_sandbox::agent::Process;
 use stockade_sandbox::attach::write_all;
+use stockade_sandbox::locks::locked;
 use tokio::runtime::Handle;
 
 use super::lines::{Line, Output, lines};
@@ -97,7 +98,7 @@ impl Shared {
                 Line::TooLong => self.filter.unreadable_from_client(TOO_LONG),
             });
         }
-        *self.server_input.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *locked(&self.server_input) = None;
         let since = Instant::now();
         while self.filter.awaits_answers() && since.elapsed() < ANSWER_PATIENCE {
             thread::sleep(LOOK_INTERVAL);
@@ -141,8 +142,7 @@ impl Shared {
             match delivery {
                 Delivery::ToServer(mut message) => {
                     message.push(b'\n');
-                    let mut input =
-                        self.server_input.lock().unwrap_or_else(PoisonError::into_inner);
+                    let mut input = locked(&self.server_input);
                     let _ = input.as_mut().map(|input| input.write_all(&message));
                 }
                 Delivery::ToClient(mut message) => {

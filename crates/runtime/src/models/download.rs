@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use stockade_gateway::fetch::StatusCode;
 use stockade_guard::model::{self, CONFIG, TOKENIZER, TOKENIZER_CONFIG, VOCABULARY, WEIGHTS};
+use stockade_sandbox::locks::lock_folder;
 use stockade_store::Home;
 
 use super::hub::{self, Hub, Listed};
@@ -39,7 +40,7 @@ pub fn install(
     let folder = name.folder(home);
     let make_and_lock = || {
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        File::open(&folder).and_then(|lock| lock.lock().map(|()| lock))
+        lock_folder(&folder)
     };
     let _lock = make_and_lock().map_err(ModelsError::file(&folder))?;
     let is_quiet = hub::is_on("HF_HUB_DISABLE_PROGRESS_BARS");

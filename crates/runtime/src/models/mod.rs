@@ -5,12 +5,13 @@ mod hub;
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 pub use download::{Progress, install};
 use stockade_gateway::fetch::FetchError;
 use stockade_guard::detect::NameFinder;
 use stockade_guard::model::{self, Classifier, ModelError, NameModel, Tagger};
+use stockade_sandbox::locks::locked;
 use stockade_store::Home;
 
 pub const NAMES: &str = "names";
@@ -55,7 +56,7 @@ pub fn names(
         Err(ModelsError::Missing(_)) if choice.is_none() => return Ok(None),
         other => other?,
     };
-    let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut loaded = locked(&LOADED);
     loaded.retain(|(_, tagger)| tagger.strong_count() > 0);
     let shared =
         loaded.iter().find(|(path, _)| *path == folder).and_then(|(_, tagger)| tagger.upgrade());

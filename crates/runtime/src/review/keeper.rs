@@ -13,7 +13,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use stockade_sandbox::namespace::OverlayHandle;
 use stockade_sandbox::transfer::{Layer, Survey};
 
-use crate::known::{Change, WatchId, Watches};
+use crate::watches::{Change, WatchId, Watches};
 
 /// Entries that are surveyed between looks at the bell.
 const STEP: usize = 128;

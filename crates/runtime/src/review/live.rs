@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use stockade_policy::{ReviewLayer, SandboxSettings, WorkspaceMode};
 use stockade_sandbox::LockedFolder;
+use stockade_sandbox::locks::locked;
 use stockade_sandbox::namespace::{Content, Entry, Sandbox};
 use stockade_sandbox::transfer::{Layer, LayerKind, Survey, obstacle_to_overlay};
 use stockade_store::{Chain, Home};
@@ -197,7 +198,7 @@ impl Live {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.state)
     }
 }
 

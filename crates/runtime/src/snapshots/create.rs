@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use stockade_sandbox::image::Image;
 use stockade_store::{Event, Home, Kind, SecretValue, Vault, Verdict};
 
-use super::{FORMAT_VERSION, Keeps, Sealed, Snapshot, Snapshots};
+use super::{FORMAT_VERSION, Keeps, Sealed, Snapshot, Snapshots, label};
 use crate::backend::SAVED_LAYER;
 use crate::environment::Environment;
 use crate::policy_files::PolicySource;
@@ -61,7 +61,9 @@ pub(crate) fn create(
     fs::write(work.sealed(), sealed)
         .and_then(|()| store.publish(&work, &snapshot))
         .map_err(RuntimeError::io("store the snapshot"))?;
-    image.map(|image| images::store(&origin.home).pin(image, &snapshot.holder())).transpose()?;
+    image
+        .map(|image| images::store(&origin.home).pin(image, &label(&snapshot.name)))
+        .transpose()?;
     Ok(snapshot)
 }
 
@@ -93,5 +95,5 @@ fn seal(supervisor: &Supervisor, name: &str) -> Result<Vec<u8>, RuntimeError> {
         redactions: Some(supervisor.gateway.export_redactions().to_vec()),
     };
     let json = SecretValue::new(serde_json::to_vec(&sealed).map_err(RuntimeError::part)?);
-    Vault::open(&origin.home).seal(&format!("snapshot {name}"), &json).map_err(RuntimeError::part)
+    Vault::open(&origin.home).seal(&label(name), &json).map_err(RuntimeError::part)
 }

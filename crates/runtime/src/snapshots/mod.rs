@@ -75,10 +75,6 @@ impl Snapshot {
     pub fn own_image(self) -> Option<String> {
         self.image.filter(|_| self.owns_image)
     }
-
-    fn holder(&self) -> String {
-        format!("snapshot {}", self.name)
-    }
 }
 
 /// The places in a snapshot's folder.
@@ -97,4 +93,9 @@ impl Folder {
     fn machine(&self) -> PathBuf {
         self.0.join("machine")
     }
+}
+
+/// What a snapshot is called where it pins its image, and where the vault seals its secrets.
+fn label(name: &str) -> String {
+    format!("snapshot {name}")
 }

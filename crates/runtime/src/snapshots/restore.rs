@@ -9,7 +9,7 @@ use stockade_policy::{Flags, Isolation, Policy, WorkspaceMode};
 use stockade_store::{Event, Home, Kind, Vault, Verdict};
 
 use super::store::damaged;
-use super::{Folder, Keeps, Sealed, Snapshot, Snapshots};
+use super::{Folder, Keeps, Sealed, Snapshot, Snapshots, label};
 use crate::environment::Environment;
 use crate::policy_files::LoadedPolicy;
 use crate::{Launch, Run, RuntimeError};
@@ -130,7 +130,7 @@ impl Snapshots<'_> {
     fn unseal(&self, snapshot: &Snapshot, folder: &Folder) -> Result<Sealed, RuntimeError> {
         let name = &snapshot.name;
         let sealed = fs::read(folder.sealed()).map_err(|_| damaged(name))?;
-        let json = Vault::open(self.home).unseal(&snapshot.holder(), &sealed).map_err(|_| {
+        let json = Vault::open(self.home).unseal(&label(name), &sealed).map_err(|_| {
             RuntimeError::refused(
                 format!("snapshot {name} is encrypted with another vault key than this one"),
                 "Restore vault.key in the state folder, or set STOCKADE_VAULT_KEY as it was then.",

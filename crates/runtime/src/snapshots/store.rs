@@ -5,11 +5,10 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-use stockade_sandbox::WorkFolder;
+use stockade_sandbox::{WorkFolder, format_version};
 use stockade_store::Home;
 
-use super::{FORMAT_VERSION, Folder, Snapshot};
+use super::{FORMAT_VERSION, Folder, Snapshot, label};
 use crate::{RuntimeError, images};
 
 /// No snapshot's name starts like this.
@@ -42,13 +41,8 @@ impl<'a> Snapshots<'a> {
     }
 
     pub fn get(&self, name: &str) -> Result<Snapshot, RuntimeError> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
         let json = fs::read(self.folder_of(name)?.record()).unwrap_or_default();
-        if serde_json::from_slice(&json).is_ok_and(|Versioned { version }| version > FORMAT_VERSION)
-        {
+        if format_version(&json) > Some(FORMAT_VERSION) {
             let what = format!("snapshot {name} was made by a newer Stockade");
             return Err(RuntimeError::refused(what, "Upgrade Stockade."));
         }
@@ -73,7 +67,7 @@ impl<'a> Snapshots<'a> {
         });
         renamed.map_err(RuntimeError::io("remove the snapshot"))?;
         let images = images::store(self.home);
-        images.unpin(&format!("snapshot {name}"))?;
+        images.unpin(&label(name))?;
         if let Ok(Snapshot { image: Some(image), owns_image: true, .. }) = snapshot {
             // While it is in use it stays, with no name, for `image prune`.
             let _ = images.remove(&image);

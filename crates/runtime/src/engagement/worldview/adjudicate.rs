@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use stockade_gateway::Gateway;
 use stockade_policy::{Destination, Scope, Tier};
+use stockade_sandbox::locks::locked;
 use stockade_store::{Event, Kind, Verdict};
 
 use super::claim::{Claim, Entry, Objection};
@@ -11,7 +12,6 @@ use super::evidence::{Logged, Proof};
 use crate::RuntimeError;
 use crate::engagement::Notice;
 use crate::engagement::agent::Member;
-use crate::engagement::state::lock;
 
 const MAX_REASON_BYTES: usize = 500;
 /// The rule for a claim that needed the model's verdict and has none.
@@ -53,7 +53,7 @@ pub(super) fn debrief(
     let judge = |mut claim: Claim| {
         let proofs = (planted.clone())
             .and_then(|()| check_scope(core.plan.scope(), &claim))
-            .and_then(|()| logged.verify(&claim, &lock(&member.excerpts)));
+            .and_then(|()| logged.verify(&claim, &locked(&member.excerpts)));
         claim.texts_mut().for_each(|text| *text = gateway.masked(text));
         let mut entry = Entry {
             id: 0,
@@ -140,7 +140,7 @@ fn check_model(
     }
     let core = &member.core;
     let is_needless = || {
-        let map = &lock(&core.worldview).map;
+        let map = &locked(&core.worldview).map;
         map.duplicate(entry).is_some() || map.check(entry).is_err()
     };
     if core.plan.policy().adjudicator.is_none() {
@@ -170,7 +170,7 @@ fn check_model(
 
 /// Holds the claim against the map, and stores it with its verdict, all in one step.
 fn settle(member: &Member, gateway: &Gateway, mut entry: Entry) -> Result<Ruling, RuntimeError> {
-    let mut shared = lock(&member.core.worldview);
+    let mut shared = locked(&member.core.worldview);
     if entry.rejected.as_ref().is_none_or(|objection| objection.rule == UNASKED) {
         if let Some(id) = shared.map.duplicate(&entry) {
             let event = Event::new(Kind::Debrief, Verdict::Allow, "claim.repeated");

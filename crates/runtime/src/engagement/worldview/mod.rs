@@ -19,11 +19,11 @@ pub use map::{Coverage, Worldview};
 use serde_json::{Value, json};
 use stockade_gateway::{Gateway, InternalRequest};
 use stockade_policy::INTERNAL_HOST;
+use stockade_sandbox::locks::locked;
 use stockade_store::{Event, Home, Kind, Verdict, escape};
 
 use super::Plan;
 use super::agent::Member;
-use super::state::lock;
 use crate::RuntimeError;
 
 /// For one run of one agent. Each costs a write to disk, and perhaps a call to a model.
@@ -93,7 +93,7 @@ pub(super) async fn serve(
 }
 
 fn show(member: &Member) -> (StatusCode, Value) {
-    let view = lock(&member.core.worldview).map.view(member.core.name());
+    let view = locked(&member.core.worldview).map.view(member.core.name());
     let event = Event::new(Kind::Debrief, Verdict::Allow, "worldview.read");
     member.audit.note(event.detail("claims", view.findings.len() + view.claims.len()));
     (StatusCode::OK, json!(view))

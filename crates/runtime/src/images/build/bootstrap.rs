@@ -8,7 +8,7 @@ use stockade_sandbox::image::{Image, ImageConfig, ImageStore};
 use stockade_store::escape;
 
 use crate::RuntimeError;
-use crate::images::oci::quoted;
+use crate::images::messages::quoted;
 use crate::images::{Progress, Result};
 
 const DEFAULT_SUITE: &str = "trixie";

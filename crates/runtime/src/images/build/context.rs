@@ -8,7 +8,7 @@ use glob::{MatchOptions, Pattern};
 use stockade_policy::decode_text;
 
 use crate::images::bundle::tidy;
-use crate::images::oci::invalid;
+use crate::images::messages::invalid;
 
 const IGNORE_FILE: &str = ".dockerignore";
 const BY_COMPONENT: MatchOptions = MatchOptions {

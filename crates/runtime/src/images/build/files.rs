@@ -12,7 +12,7 @@ use super::context::Context;
 use super::plan::{Copy, CopySource};
 use crate::images::bundle::tidy;
 use crate::images::import::is_tar;
-use crate::images::oci::invalid;
+use crate::images::messages::invalid;
 
 const FOLDER_MODE: u32 = 0o755;
 const INLINE_MODE: u32 = 0o644;

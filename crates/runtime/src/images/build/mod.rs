@@ -21,8 +21,7 @@ use stockade_sandbox::image::{Image, ImageConfig, ImageName};
 use stockade_store::{Home, escape};
 
 use super::dockerfile::{Dockerfile, Fault};
-use super::import::parse_name;
-use super::{Progress, Result, find_or_pull, obtain, oci, store};
+use super::{Progress, Result, find_or_pull, obtain, oci, parse_name, store};
 use crate::{RuntimeError, Summary};
 
 pub struct Build<'a> {

@@ -12,7 +12,7 @@ use super::files::Layer;
 use super::plan::{Action, Plan, Step};
 use super::{Build, sandboxed};
 use crate::RuntimeError;
-use crate::images::oci::{invalid, quoted};
+use crate::images::messages::{invalid, quoted};
 use crate::images::{Result, store};
 
 pub(super) struct Stages<'a> {

@@ -10,7 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 
 use super::reference::{DEFAULT_REGISTRY, canonical_registry};
-use crate::images::oci::{invalid, quoted};
+use crate::images::messages::{invalid, quoted};
 
 /// It has no `Debug`, so that it cannot slip into a message.
 #[derive(Clone, Deserialize)]

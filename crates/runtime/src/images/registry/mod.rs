@@ -13,9 +13,9 @@ use stockade_gateway::fetch::is_loopback;
 use stockade_sandbox::image::{Digest, Image};
 use stockade_store::Home;
 
-use super::import::parse_name;
-use super::oci::{self, quoted};
-use super::{Progress, Result, store};
+use super::messages::quoted;
+use super::oci;
+use super::{Progress, Result, parse_name, store};
 use crate::RuntimeError;
 
 pub struct Pull<'a> {

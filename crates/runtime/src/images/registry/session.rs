@@ -11,7 +11,8 @@ use stockade_sandbox::image::Digest;
 use super::Pull;
 use super::login::Login;
 use super::reference::Reference;
-use crate::images::oci::{self, Blobs, invalid, quoted};
+use crate::images::messages::{invalid, quoted};
+use crate::images::oci::{self, Blobs};
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.oci.image.manifest.v1+json, \
