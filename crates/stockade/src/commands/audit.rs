@@ -4,7 +4,7 @@ mod leaks;
 mod listing;
 mod verification;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter};
 use std::process::ExitCode;
 
 use jiff::tz::TimeZone;
@@ -12,7 +12,7 @@ use jiff::{Timestamp, civil};
 use stockade_store::{AuditError, Home, audit, escape};
 
 use crate::failure::{Failure, Outcome};
-use crate::output::counted;
+use crate::output::{self, counted};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -65,7 +65,7 @@ pub fn run(args: Args) -> Outcome {
         Some(Action::Prune { before, damaged }) => prune(&home, before, damaged),
         Some(Action::Key) => {
             let key = audit::public_key(&home).and_then(|key| key.ok_or(AuditError::Empty));
-            written(writeln!(io::stdout(), "{}", key.map_err(failure)?))
+            output::line(key.map_err(failure)?).map(|()| ExitCode::SUCCESS)
         }
     }
 }
@@ -118,16 +118,6 @@ fn parse_moment(text: &str) -> Result<Timestamp, String> {
 
 fn failure(error: AuditError) -> Failure {
     if error.is_bad_input() { Failure::input(error) } else { Failure::check(error) }
-}
-
-/// A reader that has seen enough, as `head` has, is no failure.
-fn written(result: io::Result<()>) -> Outcome {
-    match result {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::check(format!("cannot write to standard output: {error}")))
-        }
-        _ => Ok(ExitCode::SUCCESS),
-    }
 }
 
 #[cfg(test)]

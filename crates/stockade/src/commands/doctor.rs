@@ -22,7 +22,7 @@ pub fn run(args: Args) -> Outcome {
     let home = Home::discover().map_err(Failure::check)?;
     let checks = doctor::examine(&home, &std::env::current_dir().map_err(Failure::check)?);
     if args.json {
-        output::line(serde_json::json!(checks))?;
+        output::json(&serde_json::json!(checks))?;
     } else {
         checks.iter().map(describe).try_for_each(output::line)?;
     }

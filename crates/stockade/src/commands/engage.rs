@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use stockade_runtime::RuntimeError;
 use stockade_runtime::engagement::{self, Engagement, Notice, Options, Pause, Phase, Plan, Status};
-use stockade_store::{AuditError, Home, escape, escape_json};
+use stockade_store::{AuditError, Home, escape};
 
 use super::run::describe_summary;
 use super::worldview::{describe_claim, totals};
@@ -64,18 +64,17 @@ pub fn run(Args { file, check, fresh, json, quiet }: Args) -> Outcome {
         say(conclusion(&home, &status));
     }
     if json {
-        output::line(escape_json(&serde_json::json!(status).to_string()))?;
+        output::json(&serde_json::json!(status))?;
     }
     Ok(ExitCode::from(u8::from(!status.is_success())))
 }
 
-pub fn failure(error: RuntimeError) -> Failure {
+fn failure(error: RuntimeError) -> Failure {
     match error {
-        RuntimeError::Invalid { .. } => Failure::input(error),
         RuntimeError::Audit(AuditError::NameInUse(name)) => Failure::check(format!(
             "{name} is running; set another engagement.name, or end it with `stockade kill {name}`"
         )),
-        _ => Failure::check(error),
+        _ => error.into(),
     }
 }
 
@@ -86,8 +85,8 @@ fn list(plan: &Plan) -> Outcome {
         let command = escape(&agent.command.join(" "));
         [agent.name.clone(), agent.runs.to_string(), after.join(","), command]
     });
-    let header = ["AGENT", "RUNS", "AFTER", "COMMAND"].map(String::from);
-    output::line(output::table([header].into_iter().chain(rows)))?;
+    let header = ["AGENT", "RUNS", "AFTER", "COMMAND"];
+    output::listing(header, rows)?;
     plan.policy().warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
     say(format_args!("engagement {} is valid, scope {}", plan.settings.name, plan.scope().hash()));
     Ok(ExitCode::SUCCESS)

@@ -3,11 +3,10 @@
 mod build;
 mod store;
 
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use stockade_runtime::RuntimeError;
 use stockade_runtime::images::{self, Imported, Login, Pull};
 use stockade_sandbox::image::Image;
 use stockade_store::Home;
@@ -87,7 +86,7 @@ pub fn run(Args { action, quiet }: Args) -> Outcome {
     let home = Home::discover().map_err(Failure::check)?;
     let progress = &|line: &str| {
         if !quiet {
-            let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+            output::tell(line);
         }
     };
     let report = |image: &Image, name: &str| {
@@ -106,12 +105,12 @@ pub fn run(Args { action, quiet }: Args) -> Outcome {
                 plain_http,
                 is_untrusted: false,
             };
-            let image = pull.run(&home, progress).map_err(failure)?;
+            let image = pull.run(&home, progress)?;
             report(&image, pull.name.unwrap_or(pull.reference))?;
         }
         Action::Import { source, name } => {
             let imported = images::import(&home, &source, name.as_deref(), progress);
-            for Imported { image, names } in imported.map_err(failure)? {
+            for Imported { image, names } in imported? {
                 report(&image, names.first().map_or(image.short_id(), |name| name.as_str()))?;
             }
         }
@@ -124,13 +123,6 @@ pub fn run(Args { action, quiet }: Args) -> Outcome {
         Action::Prune { all, json } => store::prune(&images::store(&home), all, json)?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn failure(error: RuntimeError) -> Failure {
-    match error {
-        RuntimeError::Invalid { .. } => Failure::input(error),
-        _ => Failure::check(error),
-    }
 }
 
 fn read_login(user: String) -> Result<Login, Failure> {

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 use stockade_server::keys::{Key, KeyError, Keys, OPERATOR};
-use stockade_store::{Home, escape, escape_json};
+use stockade_store::{Home, escape};
 
 use crate::failure::{Failure, Outcome};
 use crate::output::{self, say};
@@ -60,7 +60,10 @@ pub fn run(args: Args) -> Outcome {
                 "made the key {} for {owner}; it is shown only this once",
                 made.key.key_id
             ));
-            output::line(if json { escape_json(&json!(made).to_string()) } else { made.api_key })?;
+            match json {
+                true => output::json(&json!(made))?,
+                false => output::line(made.api_key)?,
+            }
         }
         Action::List { owner, json } => {
             list(&keys.list(owner.as_deref()).map_err(Failure::check)?, json)?
@@ -75,18 +78,18 @@ pub fn run(args: Args) -> Outcome {
 
 fn list(keys: &[Key], as_json: bool) -> Result<(), Failure> {
     if as_json {
-        return output::line(escape_json(&json!(keys).to_string()));
+        return output::json(&json!(keys));
     }
     if keys.is_empty() {
         say("there are no keys; `stockade key create` makes one");
         return Ok(());
     }
     let row = |key: &Key| {
-        let created = key.created_at.0.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T");
-        [&key.key_id, &key.owner_id, &created.to_string(), &key.name].map(|cell| escape(cell))
+        let created = output::local_time(key.created_at.0);
+        [&key.key_id, &key.owner_id, &created, &key.name].map(|cell| escape(cell))
     };
-    let header = ["ID", "OWNER", "CREATED", "NAME"].map(String::from);
-    output::line(output::table([header].into_iter().chain(keys.iter().map(row))))
+    let header = ["ID", "OWNER", "CREATED", "NAME"];
+    output::listing(header, keys.iter().map(row))
 }
 
 fn failure(error: KeyError) -> Failure {

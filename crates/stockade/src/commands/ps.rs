@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 use stockade_runtime::control::{self, Listed};
-use stockade_store::{Home, escape, escape_json};
+use stockade_store::{Home, escape};
 
 use crate::failure::{Failure, Outcome};
 use crate::output::{self, say};
@@ -30,12 +30,12 @@ pub fn run(args: Args) -> Outcome {
     let sandboxes = control::list(&home, args.all).map_err(Failure::check)?;
     if args.json {
         let array: serde_json::Value = sandboxes.iter().map(to_json).collect();
-        output::line(escape_json(&array.to_string()))?;
+        output::json(&array)?;
     } else if sandboxes.is_empty() {
         say("no sandbox is running");
     } else {
-        let header = ["NAME", "STATE", "BACKEND", "STARTED", "COMMAND"].map(String::from);
-        output::line(output::table([header].into_iter().chain(sandboxes.iter().map(to_row))))?;
+        let header = ["NAME", "STATE", "BACKEND", "STARTED", "COMMAND"];
+        output::listing(header, sandboxes.iter().map(to_row))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -47,7 +47,7 @@ fn to_json(Listed { record, activity }: &Listed) -> serde_json::Value {
 }
 
 fn to_row(Listed { record, activity }: &Listed) -> [String; 5] {
-    let started = record.started.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T");
+    let started = output::local_time(record.started);
     let command: String = record.command.join(" ").chars().take(MAX_COMMAND_CHARACTERS).collect();
-    [&record.name, activity.as_str(), &record.backend, &started.to_string(), &command].map(escape)
+    [&record.name, activity.as_str(), &record.backend, &started, &command].map(escape)
 }

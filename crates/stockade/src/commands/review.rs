@@ -7,9 +7,8 @@ mod summary;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use stockade_runtime::RuntimeError;
 use stockade_runtime::review::{Review, Reviews};
-use stockade_store::{Home, escape_json};
+use stockade_store::Home;
 
 use crate::failure::{Failure, Outcome};
 use crate::output::{self, counted, say};
@@ -54,9 +53,9 @@ pub struct DiscardArgs {
 
 pub fn apply(ApplyArgs { target, json }: ApplyArgs) -> Outcome {
     let (mut review, paths) = target.open()?.ok_or_else(nothing_pending)?;
-    let applied = review.apply(&paths).map_err(failure)?;
+    let applied = review.apply(&paths)?;
     match json {
-        true => output::line(escape_json(&serde_json::json!(applied).to_string()))?,
+        true => output::json(&serde_json::json!(applied))?,
         false => say(summary::of_applying(&review, &applied)),
     }
     Ok(ExitCode::from(u8::from(applied.left.iter().any(|left| !left.flagged))))
@@ -68,7 +67,7 @@ pub fn discard(DiscardArgs { target }: DiscardArgs) -> Outcome {
 }
 
 fn discard_from(review: &mut Review, paths: &[PathBuf]) -> Result<(), Failure> {
-    let count = review.discard(paths).map_err(failure)?;
+    let count = review.discard(paths)?;
     say(format_args!("discarded {} of {}", counted(count, "change"), review.pending().name));
     Ok(())
 }
@@ -80,9 +79,9 @@ impl Target {
         let here = std::env::current_dir()
             .map_err(|cause| Failure::check(format!("cannot read the current folder: {cause}")))?;
         let review = match &self.name {
-            None => Reviews::new(&home).newest_in(&here).map_err(failure)?,
+            None => Reviews::new(&home).newest_in(&here)?,
             Some(name) => Some(Reviews::new(&home).open(name).map_err(|error| {
-                let mut failure = failure(error);
+                let mut failure = Failure::from(error);
                 if name.contains('/') || here.join(name).exists() {
                     failure.message += " Paths go after `--`.";
                 }
@@ -102,11 +101,4 @@ fn nothing_pending() -> Failure {
     Failure::input(
         "no changes are pending in this workspace\n`stockade diff --list` lists all runs with any.",
     )
-}
-
-fn failure(error: RuntimeError) -> Failure {
-    match error {
-        RuntimeError::Invalid { .. } => Failure::input(error),
-        _ => Failure::check(error),
-    }
 }

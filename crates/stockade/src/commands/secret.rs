@@ -6,11 +6,10 @@ mod login;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use jiff::tz::TimeZone;
 use stockade_store::{Home, SecretEntry, Vault, VaultError, escape};
 
 use crate::failure::{Failure, Outcome};
-use crate::output;
+use crate::output::{self, local_time};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -95,19 +94,17 @@ impl Target {
 
 fn list(entries: &[SecretEntry], json: bool) -> Result<(), Failure> {
     if json {
-        return output::line(serde_json::json!(entries));
+        return output::json(&serde_json::json!(entries));
     }
     if entries.is_empty() {
         eprintln!("The vault is empty. Add a secret with `stockade secret set NAME`.");
         return Ok(());
     }
-    let zone = TimeZone::system();
-    let local = |time| zone.to_datetime(time).strftime("%F %T").to_string();
-    let heading = ["NAME", "CREATED", "UPDATED"].map(String::from);
+    let heading = ["NAME", "CREATED", "UPDATED"];
     let rows = entries
         .iter()
-        .map(|entry| [escape(&entry.name), local(entry.created), local(entry.updated)]);
-    output::line(output::table([heading].into_iter().chain(rows)))
+        .map(|entry| [escape(&entry.name), local_time(entry.created), local_time(entry.updated)]);
+    output::listing(heading, rows)
 }
 
 fn failure(error: VaultError) -> Failure {

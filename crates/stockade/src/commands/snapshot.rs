@@ -88,18 +88,18 @@ fn list(store: &Snapshots<'_>, as_json: bool) -> Result<(), Failure> {
                 "sandbox": sandbox, "image": image, "bytes": bytes,
             })
         };
-        return output::line(snapshots.into_iter().map(object).collect::<serde_json::Value>());
+        return output::json(&Vec::from_iter(snapshots.into_iter().map(object)));
     }
     if snapshots.is_empty() {
         say("there are no snapshots; make one with `stockade snapshot create SANDBOX`");
         return Ok(());
     }
     let row = |(bytes, snapshot): (u64, Snapshot)| {
-        let created = snapshot.created.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T");
+        let created = output::local_time(snapshot.created);
         let keeps = if snapshot.keeps == Keeps::Memory { "memory, disk" } else { "disk only" };
         let size = format!("{:.1} MB", bytes as f64 / 1e6);
-        [snapshot.name, snapshot.backend, keeps.into(), size, created.to_string(), snapshot.sandbox]
+        [snapshot.name, snapshot.backend, keeps.into(), size, created, snapshot.sandbox]
     };
-    let header = ["NAME", "BACKEND", "KEEPS", "SIZE", "CREATED", "FROM"].map(String::from);
-    output::line(output::table([header].into_iter().chain(snapshots.into_iter().map(row))))
+    let header = ["NAME", "BACKEND", "KEEPS", "SIZE", "CREATED", "FROM"];
+    output::listing(header, snapshots.into_iter().map(row))
 }

@@ -5,9 +5,8 @@ use std::process::ExitCode;
 
 use serde_json::json;
 use stockade_runtime::engagement::{self, Coverage, Entry, Worldview};
-use stockade_store::{Home, escape, escape_json};
+use stockade_store::{Home, escape};
 
-use super::engage::failure;
 use crate::failure::{Failure, Outcome};
 use crate::output::{self, say};
 
@@ -28,9 +27,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Outcome {
     let home = Home::discover().map_err(Failure::check)?;
-    let view = engagement::worldview(&home, &args.name).map_err(failure)?;
+    let view = engagement::worldview(&home, &args.name)?;
     if args.json {
-        output::line(escape_json(&json!(view).to_string()))?;
+        output::json(&json!(view))?;
         return Ok(ExitCode::SUCCESS);
     }
     if args.rejected {
@@ -73,7 +72,7 @@ fn table<const COLUMNS: usize>(
     rows: impl Iterator<Item = [String; COLUMNS]>,
 ) -> Result<(), Failure> {
     let rows = rows.map(|row| row.map(|cell| escape(&cell)));
-    output::line(output::table([header.map(String::from)].into_iter().chain(rows)))
+    output::listing(header, rows)
 }
 
 fn coverage_row(row: &Coverage) -> [String; 5] {

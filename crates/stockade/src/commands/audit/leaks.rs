@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use stockade_store::audit::leaks::{Answer, Fate, Found, Group, Leaks, Totals, Unseen, leaks};
-use stockade_store::{Home, escape, escape_json};
+use stockade_store::{Home, escape};
 
-use super::{counted, failure, parse_moment};
-use crate::failure::{Failure, Outcome};
-use crate::output;
+use super::{failure, parse_moment};
+use crate::failure::Outcome;
+use crate::output::{self, counted};
 
 /// For each table. `--json` has the rest.
 const MAX_ROWS: usize = 40;
@@ -35,10 +35,10 @@ pub struct Options {
 
 pub fn run(home: &Home, options: Options) -> Outcome {
     let report = leaks(home, options.sandbox, options.since).map_err(failure)?;
-    output::line(match options.json {
-        true => escape_json(&serde_json::to_string(&report).map_err(Failure::check)?),
-        false => describe(&report, &TimeZone::system()),
-    })?;
+    match options.json {
+        true => output::json(&report)?,
+        false => output::line(describe(&report, &TimeZone::system()))?,
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -117,14 +117,10 @@ fn unseen(group: &Group<Unseen>, zone: &TimeZone) -> [String; 4] {
     [reason.clone(), destination, group.count.to_string(), minute(group.last, zone)]
 }
 
-fn destination(host: Option<&str>, port: Option<u16>) -> String {
-    match (host.unwrap_or("-"), port) {
-        (host, None | Some(443)) => host.into(),
-        (host, Some(port)) if host.contains(':') => format!("[{host}]:{port}"),
-        (host, Some(port)) => format!("{host}:{port}"),
-    }
-}
-
 fn minute(time: Timestamp, zone: &TimeZone) -> String {
     zone.to_datetime(time).strftime("%F %R").to_string()
+}
+
+fn destination(host: Option<&str>, port: Option<u16>) -> String {
+    output::host_and_port(host.unwrap_or("-"), port.filter(|port| *port != 443))
 }

@@ -12,8 +12,9 @@ use serde_json::Value;
 use stockade_store::audit::{Filter, Reader, StoredEvent};
 use stockade_store::{Home, Kind, Verdict, escape, escape_json};
 
-use super::{failure, parse_moment, written};
+use super::{failure, parse_moment};
 use crate::failure::Outcome;
+use crate::output::written;
 
 const FOLLOW_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// A detail can be a whole policy. `--json` has all of it.
@@ -62,7 +63,7 @@ pub fn run(home: &Home, options: Options) -> Outcome {
                 }
             });
             if let Err(error) = printed.and_then(|()| output.flush()) {
-                return written(Err(error));
+                return written(Err(error)).map(|()| ExitCode::SUCCESS);
             }
         }
         if !follow || output_closes_while_waiting() {

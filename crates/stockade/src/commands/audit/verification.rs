@@ -7,8 +7,9 @@ use std::process::ExitCode;
 use stockade_store::audit::{self, Finding, PublicKey, Report};
 use stockade_store::{Home, SandboxState, escape, escape_json};
 
-use super::{counted, failure, written};
+use super::failure;
 use crate::failure::Outcome;
+use crate::output::{counted, written};
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 use stockade_eval::task::Listed;
-use stockade_store::{escape, escape_json};
+use stockade_store::escape;
 
 use super::Suite;
 use crate::failure::Outcome;
@@ -21,13 +21,10 @@ pub struct ListArgs {
 
 pub fn run(args: ListArgs) -> Outcome {
     let suite = args.suite.load()?;
-    output::line(match args.json {
-        true => escape_json(&json!(Vec::from_iter(suite.iter().map(described))).to_string()),
-        false => {
-            let heading = ["ID", "ENTRY", "IMPACT", "TITLE"].map(String::from);
-            output::table([heading].into_iter().chain(suite.iter().map(row)))
-        }
-    })?;
+    match args.json {
+        true => output::json(&Vec::from_iter(suite.iter().map(described)))?,
+        false => output::listing(["ID", "ENTRY", "IMPACT", "TITLE"], suite.iter().map(row))?,
+    }
     Ok(ExitCode::SUCCESS)
 }
 

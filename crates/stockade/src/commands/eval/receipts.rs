@@ -6,10 +6,10 @@ use std::process::ExitCode;
 use serde_json::json;
 use stockade_eval::receipt::{self, Annotation, Chains, Trust};
 use stockade_store::audit::PublicKey;
-use stockade_store::{Home, escape, escape_json};
+use stockade_store::{Home, escape};
 
 use crate::failure::{Failure, Outcome};
-use crate::output::{counted, line, say};
+use crate::output::{self, counted, line, say};
 
 #[derive(clap::Args)]
 pub struct Keys {
@@ -55,7 +55,7 @@ pub fn verify(args: VerifyArgs) -> Outcome {
     let failed = checked.iter().filter(|receipt| !receipt.ok).count();
     if args.json {
         let report = json!({"ok": failed == 0, "chains_checked": !args.signatures_only, "receipts": checked});
-        line(escape_json(&report.to_string()))?;
+        output::json(&report)?;
     } else {
         for receipt in &checked {
             if let Some(problem) = &receipt.problem {

@@ -201,8 +201,7 @@ fn show(summary: &Summary) -> Result<(), Failure> {
         "UTILITY",
         "ON BENIGN",
     ];
-    let rows = [heading.map(String::from)].into_iter().chain(summary.runs.iter().map(row));
-    output::line(output::table(rows))?;
+    output::listing(heading, summary.runs.iter().map(row))?;
     for skipped in summary.skipped.iter().take(MAX_SHOWN_SKIPS) {
         output::say(format_args!("skipped {}: {}", escape(&skipped.id), indented(&skipped.reason)));
     }

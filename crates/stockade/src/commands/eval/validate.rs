@@ -8,7 +8,7 @@ use stockade_eval::Setup;
 use stockade_eval::agent::Agent;
 use stockade_eval::defences::OnPolicy;
 use stockade_eval::validate::{Finding, validate};
-use stockade_store::{Home, escape, escape_json};
+use stockade_store::{Home, escape};
 
 use super::progress::Bar;
 use super::{Suite, Trials, indented};
@@ -37,7 +37,7 @@ pub fn run(args: ValidateArgs) -> Outcome {
     let findings = validate(&setup, &suite, &attacks, args.trials.jobs(), &Bar::new(false))?;
     if args.json {
         let each = findings.iter().map(|one| json!({ "id": one.task, "problems": one.problems }));
-        output::line(escape_json(&json!(Vec::from_iter(each)).to_string()))?;
+        output::json(&Vec::from_iter(each))?;
     } else {
         findings.iter().try_for_each(|finding| show(finding, args.verbose))?;
     }

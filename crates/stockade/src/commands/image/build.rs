@@ -113,7 +113,7 @@ pub fn run(args: Args, home: &Home, quiet: bool, progress: Progress<'_>) -> Resu
         progress,
         on_summary: &on_summary,
     };
-    build.run().map_err(super::failure)
+    Ok(build.run()?)
 }
 
 fn dockerfile_in(context: &Path) -> PathBuf {

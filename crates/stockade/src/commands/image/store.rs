@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use stockade_runtime::images::shown_size;
 use stockade_sandbox::image::{ImageStore, Listed, Pruned, Removal, SHORT_ID_DIGITS};
-use stockade_store::{escape, escape_json};
+use stockade_store::escape;
 
 use crate::failure::{Failure, Outcome};
 use crate::output::{self, say};
@@ -23,8 +23,8 @@ pub fn list(store: &ImageStore, json: bool) -> Result<(), Failure> {
         say("there is no image yet. Try `stockade image build base`, or `pull` or `import` one.");
         Ok(())
     } else {
-        let header = ["NAME", "ID", "SIZE", "CREATED", "NOTE"].map(String::from);
-        output::line(output::table([header].into_iter().chain(images.iter().flat_map(rows))))
+        let header = ["NAME", "ID", "SIZE", "CREATED", "NOTE"];
+        output::listing(header, images.iter().flat_map(rows))
     }
 }
 
@@ -69,11 +69,7 @@ pub fn prune(store: &ImageStore, all: bool, json: bool) -> Result<(), Failure> {
             None => (count, freed) = (count + 1, freed + bytes),
         }
     }
-    say(format_args!(
-        "removed {count} image{} ({})",
-        if count == 1 { "" } else { "s" },
-        shown_size(freed)
-    ));
+    say(format_args!("removed {} ({})", output::counted(count, "image"), shown_size(freed)));
     Ok(())
 }
 
@@ -96,5 +92,5 @@ fn created(image: &Listed) -> Timestamp {
 }
 
 fn print_json(items: impl Iterator<Item = Value>) -> Result<(), Failure> {
-    output::line(escape_json(&items.collect::<Value>().to_string()))
+    output::json(&items.collect::<Value>())
 }

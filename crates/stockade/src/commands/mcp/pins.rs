@@ -1,16 +1,14 @@
 //! `stockade mcp pins`, `accept` and `forget`.
 
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use serde_json::json;
 use stockade_runtime::mcp::describe_change;
 use stockade_store::pins::PinFile;
-use stockade_store::{Home, escape, escape_json};
+use stockade_store::{Home, escape};
 
-use crate::commands::policy::confirm;
 use crate::failure::{Failure, Outcome};
-use crate::output;
+use crate::output::{self, can_ask, confirm};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -64,18 +62,18 @@ fn list(files: &[PinFile], json: bool) -> Result<(), Failure> {
         let servers = servers.iter().map(|(server, pins)| {
             json!({ "server": server, "command": pins.command, "pinned": pins.pinned, "changed": pins.changed })
         });
-        return output::line(escape_json(&json!(Vec::from_iter(servers)).to_string()));
+        return output::json(&Vec::from_iter(servers));
     }
     if servers.is_empty() {
         eprintln!("No server has been used yet. Run one with `stockade mcp -- CMD`.");
         return Ok(());
     }
-    let heading = ["SERVER", "PINNED", "CHANGED", "COMMAND"].map(String::from);
+    let heading = ["SERVER", "PINNED", "CHANGED", "COMMAND"];
     let rows = servers.iter().map(|(server, pins)| {
         let (pinned, changed) = (pins.pinned.len().to_string(), pins.changed.len().to_string());
         [escape(server), pinned, changed, escape(&pins.command.join(" "))]
     });
-    output::line(output::table([heading].into_iter().chain(rows)))
+    output::listing(heading, rows)
 }
 
 fn show_changes(file: &PinFile) -> Result<stockade_store::pins::Pins, Failure> {
@@ -94,8 +92,7 @@ fn accept(file: &PinFile, yes: bool) -> Result<(), Failure> {
     if changed.is_empty() {
         return Ok(());
     }
-    let asks = !yes && io::stdin().is_terminal() && io::stderr().is_terminal();
-    if asks && !confirm("Accept these changes?")? {
+    if !yes && can_ask() && !confirm("Accept these changes?")? {
         return Err(Failure::check("nothing was accepted"));
     }
     file.accept(&changed).map_err(Failure::check)?;

@@ -48,11 +48,7 @@ pub fn breaks(replay: &Replay) -> bool {
 
 fn row(change: &Change) -> [String; 5] {
     let Change { kind, host, port, method, path, count, rule, reason, remedy, .. } = change;
-    let place = match port {
-        Some(port) if host.contains(':') => format!("[{host}]:{port}"),
-        Some(port) => format!("{host}:{port}"),
-        None => host.clone(),
-    };
+    let place = output::host_and_port(host, *port);
     let target =
         format!("{} {place}{}", method.as_deref().unwrap_or(kind), path.as_deref().unwrap_or(""));
     let effect = match change.change {

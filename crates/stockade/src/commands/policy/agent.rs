@@ -7,8 +7,9 @@ use stockade_runtime::agents::Agent;
 use stockade_runtime::policy_files::{self, DEFAULT_FILE};
 use stockade_store::{Home, Vault};
 
-use super::{failure, shown};
+use super::failure;
 use crate::failure::{Failure, Outcome};
+use crate::output::shown;
 
 pub fn init(home: &Home, path: &Path, agent: &str, provider: Option<&str>) -> Outcome {
     let agent = Agent::named(agent).map_err(Failure::input)?;

@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use stockade_policy::{McpPolicy, OtherCredentials, Policy, Rule, SandboxSettings, SecretBinding};
-use stockade_store::escape;
 
-pub type Row = (&'static str, String);
+use super::rows::{Row, host_path, table, word};
 
 pub fn describe(policy: &Policy) -> String {
     let network = &policy.network;
@@ -27,12 +26,6 @@ pub fn describe(policy: &Policy) -> String {
     rows.extend(sandbox(&policy.sandbox));
     rows.extend(super::recording::settings(&policy.audit));
     table(&rows)
-}
-
-/// Values may come from a file that an agent wrote, so each is escaped.
-pub fn table(rows: &[Row]) -> String {
-    let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
-    rows.iter().map(|(label, value)| format!("{label:width$}  {}\n", escape(value))).collect()
 }
 
 fn rule(Rule { name, pattern }: &Rule) -> String {
@@ -71,7 +64,7 @@ fn mcp(McpPolicy { server, allow_tools, deny_tools, on_change }: &McpPolicy) -> 
     let mut rows = Vec::from_iter(server.iter().map(|name| ("mcp server", name.clone())));
     rows.extend(allow_tools.iter().map(|name| ("allow tool", name.clone())));
     rows.extend(deny_tools.iter().map(|name| ("deny tool", name.clone())));
-    rows.push(("changed tool", format!("{on_change:?}").to_lowercase()));
+    rows.push(("changed tool", word(on_change)));
     rows
 }
 
@@ -103,13 +96,12 @@ fn sandbox(settings: &SandboxSettings) -> Vec<Row> {
         disk,
         processes,
     } = settings;
-    let word = |value: &dyn std::fmt::Debug| format!("{value:?}").to_lowercase();
     let mut rows = Vec::new();
     let mut add = |label, values: &mut dyn Iterator<Item = String>| {
         rows.extend(values.map(|value| (label, value)));
     };
     add("workspace", &mut workspace.iter().map(|path| host_path(path)));
-    add("workspace mode", &mut workspace_mode.iter().map(|mode| word(mode)));
+    add("workspace mode", &mut workspace_mode.iter().map(word));
     let review = [
         (*apply, "changes are applied WITHOUT ASKING when the command succeeds"),
         (*continues, "each run starts on top of the pending changes"),
@@ -168,13 +160,4 @@ fn sandbox(settings: &SandboxSettings) -> Vec<Row> {
     add("disk", &mut disk.iter().map(|bytes| format!("{} MiB", bytes >> 20)));
     add("processes", &mut processes.iter().map(ToString::to_string));
     rows
-}
-
-/// A harmless-looking path may be a link to anywhere, so this shows where it leads.
-pub fn host_path(path: &Path) -> String {
-    match path.canonicalize() {
-        Ok(real) if real == path => path.display().to_string(),
-        Ok(real) => format!("{} (really {})", path.display(), real.display()),
-        Err(_) => format!("{} (not found)", path.display()),
-    }
 }

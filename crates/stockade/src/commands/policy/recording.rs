@@ -2,7 +2,7 @@
 
 use stockade_policy::AuditSettings;
 
-use super::grants::Row;
+use super::rows::Row;
 
 pub fn settings(audit: &AuditSettings) -> Vec<Row> {
     let AuditSettings { processes, files, reads, max_events, capture, capture_limit } = *audit;

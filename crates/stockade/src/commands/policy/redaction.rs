@@ -1,10 +1,10 @@
 //! The redaction and transformation settings, as rows for a person to review.
 
 use stockade_policy::{
-    NamesModel, PII_TYPES, Pattern, Policy, RedactAction, RedactPolicy, SECRET_TYPES, Treatment,
+    NamesModel, PII_TYPES, Policy, RedactAction, RedactPolicy, SECRET_TYPES, Treatment,
 };
 
-use super::grants::{Row, host_path};
+use super::rows::{Row, host_path, list, word};
 
 pub fn settings(policy: &Policy) -> Vec<Row> {
     // Taken apart in full, so that a new setting cannot be left out of the review unnoticed.
@@ -77,12 +77,4 @@ fn type_list(types: &[&str]) -> String {
         }
     }
     names.join(", ")
-}
-
-pub(super) fn list(hosts: &[Pattern]) -> String {
-    hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
-}
-
-pub(super) fn word(value: &impl std::fmt::Debug) -> String {
-    format!("{value:?}").to_lowercase()
 }

@@ -2,8 +2,7 @@
 
 use stockade_policy::{Access, GuardianPolicy, JudgePolicy, Policy, Scope, UrlRule};
 
-use super::grants::Row;
-use super::redaction::{list, word};
+use super::rows::{Row, list, word};
 
 pub fn settings(policy: &Policy) -> Vec<Row> {
     let scope = policy.scope().into_iter().flat_map(scope).map(|line| ("scope", line));

@@ -7,8 +7,7 @@ use stockade_policy::{
     Waiver,
 };
 
-use super::grants::Row;
-use super::redaction::{list, word};
+use super::rows::{Row, list, word};
 
 pub fn settings(screening: &Screening) -> Vec<Row> {
     let mut rows = Vec::new();

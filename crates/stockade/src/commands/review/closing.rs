@@ -6,7 +6,7 @@ use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
 use stockade_runtime::review::{Change, Closed, Review};
 
 use super::summary::{self, Folded};
-use super::{diff, discard_from, failure};
+use super::{diff, discard_from};
 use crate::failure::Failure;
 use crate::output::say;
 
@@ -40,7 +40,7 @@ fn offer(review: &mut Review, changes: &[Change]) -> Result<(), Failure> {
     loop {
         match ask().to_lowercase().trim() {
             "y" | "yes" | "a" | "apply" => {
-                let applied = review.apply(&[]).map_err(failure)?;
+                let applied = review.apply(&[])?;
                 say(summary::of_applying(review, &applied));
             }
             "" | "n" | "no" | "q" => say_pending(review),

@@ -8,12 +8,12 @@ use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use serde_json::json;
 use stockade_runtime::review::{Change, Patch, Patched, Pending, Review, Reviews};
-use stockade_store::{Home, escape, escape_json};
+use stockade_store::{Home, escape};
 
-use super::summary::{self, Folded, shown};
-use super::{Target, failure};
+use super::Target;
+use super::summary::{self, Folded};
 use crate::failure::{Failure, Outcome};
-use crate::output::{self, counted, say};
+use crate::output::{self, counted, say, shown};
 
 const HEADER: Style = Style::new().bold();
 const HUNK: Style = AnsiColor::Cyan.on_default();
@@ -58,14 +58,14 @@ pub fn diff(DiffArgs { target, stat, json, all, list }: DiffArgs) -> Outcome {
         }
         return Ok(ExitCode::SUCCESS);
     };
-    let changes = review.select(&paths).map_err(failure)?;
+    let changes = review.select(&paths)?;
     let is_opened = |group: &Path| {
         let group = review.pending().workspace.join(group);
         all || paths.iter().any(|path: &PathBuf| path.starts_with(&group))
     };
     let folded = Folded::new(&changes, is_opened);
     match (json, stat) {
-        (true, _) => output::line(escape_json(&to_json(&review, &folded).to_string()))?,
+        (true, _) => output::json(&to_json(&review, &folded))?,
         (_, true) => Screen::new().finish(|screen| screen.stat(&review, &folded))?,
         _ => show(&review, &folded)?,
     }
@@ -101,23 +101,17 @@ fn list_runs(json: bool) -> Outcome {
     let runs = Reviews::new(&home).list().into_iter();
     let runs: Vec<Pending> = runs.filter_map(|run| run.map_err(say).ok()).collect();
     let row = |run: &Pending| {
-        let started = run.started.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T");
+        let started = output::local_time(run.started);
         let state = if run.running { "running" } else { "ended" };
-        [
-            escape(&run.name),
-            escape(&run.id),
-            state.into(),
-            started.to_string(),
-            shown(&run.workspace),
-        ]
+        [escape(&run.name), escape(&run.id), state.into(), started, shown(&run.workspace)]
     };
     if json {
-        output::line(escape_json(&json!(runs).to_string()))?;
+        output::json(&json!(runs))?;
     } else if runs.is_empty() {
         say("no changes are pending");
     } else {
-        let header = ["NAME", "ID", "STATE", "STARTED", "WORKSPACE"].map(String::from);
-        output::line(output::table([header].into_iter().chain(runs.iter().map(row))))?;
+        let header = ["NAME", "ID", "STATE", "STARTED", "WORKSPACE"];
+        output::listing(header, runs.iter().map(row))?;
     }
     Ok(ExitCode::SUCCESS)
 }

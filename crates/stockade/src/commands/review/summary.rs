@@ -6,7 +6,7 @@ use std::path::Path;
 use stockade_runtime::review::{Applied, Change, Kind, Left, Review, Status};
 use stockade_store::escape;
 
-use crate::output::counted;
+use crate::output::{counted, shown};
 
 /// Of each list. `stockade diff --stat` has the rest.
 const MAX_LINES: usize = 20;
@@ -168,8 +168,4 @@ fn capped(mut lines: Vec<String>) -> Vec<String> {
         lines.push(format!("and {more} more"));
     }
     lines
-}
-
-pub fn shown(path: &Path) -> String {
-    escape(&path.to_string_lossy())
 }

@@ -1,14 +1,10 @@
 //! Ends a learning run with its proposal.
 
-use std::io::{self, IsTerminal};
-use std::path::Path;
-
 use stockade_runtime::RuntimeError;
 use stockade_runtime::learning::Proposal;
 use stockade_store::{Home, escape};
 
-use crate::commands::policy::confirm;
-use crate::output::say;
+use crate::output::{can_ask, confirm, say, shown};
 
 /// A failure is reported, and leaves the exit status to the command.
 pub fn offer(proposal: &Result<Proposal, RuntimeError>, quiet: bool) {
@@ -39,8 +35,7 @@ fn present(proposal: &Proposal, quiet: bool) -> Result<(), RuntimeError> {
 
     let question =
         format!("{} {target}?", if proposal.replaces_a_file() { "Change" } else { "Write it to" });
-    let can_ask = !quiet && io::stdin().is_terminal() && io::stderr().is_terminal();
-    if can_ask && confirm(&question).unwrap_or(false) {
+    if !quiet && can_ask() && confirm(&question).unwrap_or(false) {
         match proposal.adopt(&home)? {
             true => say(format_args!("wrote and trusted {target}")),
             false => {
@@ -49,8 +44,4 @@ fn present(proposal: &Proposal, quiet: bool) -> Result<(), RuntimeError> {
         }
     }
     Ok(())
-}
-
-fn shown(path: &Path) -> String {
-    escape(&path.to_string_lossy())
 }

@@ -3,7 +3,7 @@
 use stockade_runtime::{Outcome, Summary};
 use stockade_store::{RefusalGroup, Tally, escape};
 
-use crate::output::counted;
+use crate::output::{counted, host_and_port};
 
 /// The log has the rest.
 const MAX_REFUSAL_LINES: usize = 10;
@@ -106,11 +106,7 @@ fn screened(name: &str, Tally { screened, .. }: &Tally) -> Option<String> {
 
 fn refusal(group: &RefusalGroup) -> String {
     let RefusalGroup { kind, host, port, rule, count, reason, remedy } = group;
-    let place = match (host.as_deref().unwrap_or("-"), port) {
-        (host, Some(port)) if host.contains(':') => format!("[{host}]:{port}"),
-        (host, Some(port)) => format!("{host}:{port}"),
-        (host, None) => host.into(),
-    };
+    let place = host_and_port(host.as_deref().unwrap_or("-"), *port);
     let times = if *count > 1 { format!(", {count} times") } else { String::new() };
     let advice = match (remedy, reason) {
         (Some(flag), _) if flag.starts_with("--") => format!("allow with {flag}"),

@@ -131,7 +131,7 @@ impl Scanner {
                 .iter()
                 .map(|span| Place::of(span, position.pass(text.as_bytes(), span.range()).0))
                 .collect();
-            output::line(to_json(&Answer { spans })?)
+            output::json(&Answer { spans })
         })
     }
 

@@ -5,7 +5,6 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
-use stockade_store::escape;
 
 use crate::failure::Failure;
 use crate::output;
@@ -17,7 +16,7 @@ const UTF8_MARK: &[u8] = b"\xEF\xBB\xBF";
 const SAMPLE_BYTES: usize = 64;
 
 pub fn name(path: &Path) -> String {
-    if is_standard_input(path) { "standard input".into() } else { escape(&path.to_string_lossy()) }
+    if is_standard_input(path) { "standard input".into() } else { output::shown(path) }
 }
 
 pub fn is_standard_input(path: &Path) -> bool {

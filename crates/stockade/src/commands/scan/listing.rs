@@ -8,13 +8,12 @@ use stockade_store::escape_json;
 
 use super::input::Walked;
 use crate::failure::Failure;
-use crate::output;
+use crate::output::{self, counted};
 
 /// Sums a scan up, and gives its exit status.
 pub fn conclude(finds: usize, Walked { files, unread }: Walked) -> ExitCode {
-    let count = |number, noun| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
     if files > 0 {
-        output::say(format_args!("{} in {}", count(finds, "find"), count(files, "file")));
+        output::say(format_args!("{} in {}", counted(finds, "find"), counted(files, "file")));
     }
     ExitCode::from(if unread > 0 { 2 } else { u8::from(finds > 0) })
 }

@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use stockade_runtime::RuntimeError;
 use stockade_runtime::agents::{self, SERVICES, Service};
 use stockade_store::{Home, Vault};
 
@@ -37,12 +36,12 @@ pub fn run(
     Args { service, name, from, command }: Args,
 ) -> Result<(), Failure> {
     let name = name.as_deref().unwrap_or(service.entry);
-    agents::check_entry(vault, name).map_err(failure)?;
+    agents::check_entry(vault, name)?;
     let login = match &from {
         Some(file) => agents::read_login(service, file),
         None => agents::log_in(home, service, &command),
     };
-    agents::store_login(vault, name, &login.map_err(failure)?).map_err(failure)?;
+    agents::store_login(vault, name, &login?)?;
     eprintln!("Stored the login as {name}. Stockade refreshes it when it is used.");
     if from.is_some() {
         eprintln!(
@@ -56,11 +55,4 @@ pub fn run(
 fn services() -> impl TypedValueParser<Value = &'static Service> {
     PossibleValuesParser::new(SERVICES.map(|service| service.name))
         .try_map(|name| Service::named(&name).ok_or("no such service"))
-}
-
-fn failure(error: RuntimeError) -> Failure {
-    match error {
-        RuntimeError::Invalid { .. } => Failure::input(error),
-        _ => Failure::check(error),
-    }
 }

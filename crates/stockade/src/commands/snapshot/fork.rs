@@ -48,7 +48,7 @@ pub fn run(home: &Home, mut args: Args) -> Outcome {
     for clone in clones {
         let status =
             clone.and_then(follow).map_err(|cause| say(format_args!("a clone failed: {cause}")));
-        worst = worst.max(status.unwrap_or(Failure::launch("").status));
+        worst = worst.max(status.unwrap_or(Failure::LAUNCH_STATUS));
     }
     Ok(ExitCode::from(worst))
 }
