@@ -43,3 +43,12 @@ def test_a_followed_log_is_live_and_heeds_no_color(stockade, no_color, coloured)
     follower.expect(r"deny +refused\.test")
     assert ("\x1b[31m" in follower.screen.text) == coloured
     assert "\x1b" not in stockade.cli("audit", env=env).ok().stdout
+
+
+@pytest.mark.parametrize("words", [["audit"], ["secret", "list"], ["policy", "init"]], ids=" ".join)
+def test_a_reader_of_remarks_that_has_gone_changes_no_status(stockade, words):
+    unread = (
+        "import os, subprocess, sys; reader, writer = os.pipe(); os.close(reader); "
+        "sys.exit(subprocess.call(sys.argv[1:], stderr=writer))"
+    )
+    stockade.host("python3", "-c", unread, stockade.binary, *words).ok()

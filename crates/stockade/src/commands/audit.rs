@@ -12,7 +12,7 @@ use jiff::{Timestamp, civil};
 use stockade_store::{AuditError, Home, audit, escape};
 
 use crate::failure::{Failure, Outcome};
-use crate::output::{self, counted};
+use crate::output::{self, counted, tell};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -72,7 +72,9 @@ pub fn run(args: Args) -> Outcome {
 
 fn export(home: &Home, sandbox: Option<&str>) -> Outcome {
     match audit::export(home, sandbox, BufWriter::new(io::stdout().lock())) {
-        Ok(key) => eprintln!("Check it with: stockade audit verify --file FILE --key {key}"),
+        Ok(key) => {
+            tell(format_args!("Check it with: stockade audit verify --file FILE --key {key}"))
+        }
         Err(AuditError::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => {}
         Err(error) => return Err(failure(error)),
     }
@@ -82,12 +84,12 @@ fn export(home: &Home, sandbox: Option<&str>) -> Outcome {
 fn prune(home: &Home, before: Timestamp, include_damaged: bool) -> Outcome {
     let pruned = audit::prune(home, before, include_damaged).map_err(failure)?;
     let count = counted(pruned.sandboxes, "sandbox");
-    eprintln!("Removed {count} that ended before {before:.0}.");
+    tell(format_args!("Removed {count} that ended before {before:.0}."));
     for path in &pruned.kept_captures {
-        eprintln!("Could not remove {}; delete it yourself.", path.display());
+        tell(format_args!("Could not remove {}; delete it yourself.", path.display()));
     }
     for finding in &pruned.damaged {
-        eprintln!("{}", verification::describe(finding));
+        tell(verification::describe(finding));
     }
     if pruned.damaged.is_empty() || include_damaged {
         return Ok(ExitCode::SUCCESS);

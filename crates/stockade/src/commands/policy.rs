@@ -20,7 +20,7 @@ use stockade_runtime::policy_files::{self, DEFAULT_FILE, LoadError, PolicyFile};
 use stockade_store::{AuditError, Home, escape, trust};
 
 use crate::failure::{Failure, Outcome};
-use crate::output::{self, can_ask, confirm, shown};
+use crate::output::{self, can_ask, confirm, shown, tell};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -100,8 +100,8 @@ pub fn run(args: Args) -> Outcome {
 
 fn init(home: &Home, path: &Path) -> Outcome {
     policy_files::init(home, path).map_err(failure)?;
-    eprintln!("Wrote and trusted {}. It allows no host yet.", shown(path));
-    eprintln!("Edit it, then approve your changes with `stockade policy trust`.");
+    tell(format_args!("Wrote and trusted {}. It allows no host yet.", shown(path)));
+    tell("Edit it, then approve your changes with `stockade policy trust`.");
     Ok(ExitCode::SUCCESS)
 }
 
@@ -119,9 +119,9 @@ fn check(home: &Home, path: &Path, cwd: &Path, json: bool) -> Outcome {
     }
     print(&grants::describe(&policy))?;
     warn(&policy);
-    eprintln!("{} is valid.", shown(file.path()));
+    tell(format_args!("{} is valid.", shown(file.path())));
     if !trusted && path.ends_with(DEFAULT_FILE) {
-        eprintln!("{UNTRUSTED_NOTE}");
+        tell(UNTRUSTED_NOTE);
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -142,7 +142,7 @@ fn check_against(home: &Home, path: &Path, cwd: &Path, name: &str, json: bool) -
             print(&against::describe(&replay))?;
         }
         warn(&policy);
-        eprintln!("{}", against::conclusion(&replay));
+        tell(against::conclusion(&replay));
     }
     Ok(if against::breaks(&replay) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
@@ -155,13 +155,17 @@ fn approve(home: &Home, path: &Path, cwd: &Path, yes: bool) -> Outcome {
         return Err(Failure::check("nothing was approved"));
     }
     file.approve(home).map_err(failure)?;
-    eprintln!("Trusted {}, until it or a file that it names changes.", shown(file.path()));
+    tell(format_args!("Trusted {}, until it or a file that it names changes.", shown(file.path())));
     Ok(ExitCode::SUCCESS)
 }
 
 fn revoke(home: &Home, path: &Path) -> Outcome {
     let was_trusted = trust::revoke(home, path).map_err(Failure::check)?;
-    eprintln!("{} {} trusted.", shown(path), if was_trusted { "is no longer" } else { "was not" });
+    tell(format_args!(
+        "{} {} trusted.",
+        shown(path),
+        if was_trusted { "is no longer" } else { "was not" }
+    ));
     Ok(ExitCode::SUCCESS)
 }
 

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use stockade_store::{Home, SecretEntry, Vault, VaultError, escape};
 
 use crate::failure::{Failure, Outcome};
-use crate::output::{self, local_time};
+use crate::output::{self, local_time, tell};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -61,18 +61,20 @@ pub fn run(args: Args) -> Outcome {
             let name = target.name()?;
             vault.check_vacant(&name).map_err(failure)?;
             vault.set(&name, &input::read_value(&name)?).map_err(failure)?;
-            eprintln!("Stored {name}. Use it with: stockade run --secret {name}@HOST -- CMD");
+            tell(format_args!(
+                "Stored {name}. Use it with: stockade run --secret {name}@HOST -- CMD"
+            ));
         }
         Action::Login(args) => login::run(&home, &vault, args)?,
         Action::Rotate(target) => {
             let name = target.name()?;
             vault.check_present(&name).map_err(failure)?;
             vault.rotate(&name, &input::read_value(&name)?).map_err(failure)?;
-            eprintln!("Rotated {name}.");
+            tell(format_args!("Rotated {name}."));
         }
         Action::Rm { name } => {
             vault.remove(&name).map_err(failure)?;
-            eprintln!("Removed {name}.");
+            tell(format_args!("Removed {name}."));
         }
         Action::List { json } => list(&vault.list().map_err(failure)?, json)?,
     }
@@ -97,7 +99,7 @@ fn list(entries: &[SecretEntry], json: bool) -> Result<(), Failure> {
         return output::json(&serde_json::json!(entries));
     }
     if entries.is_empty() {
-        eprintln!("The vault is empty. Add a secret with `stockade secret set NAME`.");
+        tell("The vault is empty. Add a secret with `stockade secret set NAME`.");
         return Ok(());
     }
     let heading = ["NAME", "CREATED", "UPDATED"];

@@ -14,7 +14,7 @@ use stockade_store::{Home, Kind, Verdict, escape, escape_json};
 
 use super::{failure, parse_moment};
 use crate::failure::Outcome;
-use crate::output::written;
+use crate::output::{tell, written};
 
 const FOLLOW_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// A detail can be a whole policy. `--json` has all of it.
@@ -71,7 +71,7 @@ pub fn run(home: &Home, options: Options) -> Outcome {
         }
     }
     if !any_shown && !json && !follow {
-        eprintln!("No events.");
+        tell("No events.");
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -8,7 +8,7 @@ use stockade_store::pins::PinFile;
 use stockade_store::{Home, escape};
 
 use crate::failure::{Failure, Outcome};
-use crate::output::{self, can_ask, confirm};
+use crate::output::{self, can_ask, confirm, tell};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -49,7 +49,7 @@ pub fn run(action: Action) -> Outcome {
         Action::Accept { server, yes } => accept(find(&server)?, yes)?,
         Action::Forget { server } => {
             find(&server)?.forget().map_err(Failure::check)?;
-            eprintln!("Forgot {server}.");
+            tell(format_args!("Forgot {server}."));
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -65,7 +65,7 @@ fn list(files: &[PinFile], json: bool) -> Result<(), Failure> {
         return output::json(&Vec::from_iter(servers));
     }
     if servers.is_empty() {
-        eprintln!("No server has been used yet. Run one with `stockade mcp -- CMD`.");
+        tell("No server has been used yet. Run one with `stockade mcp -- CMD`.");
         return Ok(());
     }
     let heading = ["SERVER", "PINNED", "CHANGED", "COMMAND"];
@@ -79,7 +79,7 @@ fn list(files: &[PinFile], json: bool) -> Result<(), Failure> {
 fn show_changes(file: &PinFile) -> Result<stockade_store::pins::Pins, Failure> {
     let pins = file.read().map_err(Failure::check)?;
     if pins.changed.is_empty() {
-        eprintln!("Nothing has changed in {}.", file.server());
+        tell(format_args!("Nothing has changed in {}.", file.server()));
     }
     for (item, seen) in &pins.changed {
         output::line(describe_change(item, pins.pinned.get(item), seen))?;
@@ -96,6 +96,6 @@ fn accept(file: &PinFile, yes: bool) -> Result<(), Failure> {
         return Err(Failure::check("nothing was accepted"));
     }
     file.accept(&changed).map_err(Failure::check)?;
-    eprintln!("Accepted. A client sees a withheld tool when it next lists them.");
+    tell("Accepted. A client sees a withheld tool when it next lists them.");
     Ok(())
 }

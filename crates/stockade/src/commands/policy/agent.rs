@@ -9,7 +9,7 @@ use stockade_store::{Home, Vault};
 
 use super::failure;
 use crate::failure::{Failure, Outcome};
-use crate::output::shown;
+use crate::output::{shown, tell};
 
 pub fn init(home: &Home, path: &Path, agent: &str, provider: Option<&str>) -> Outcome {
     let agent = Agent::named(agent).map_err(Failure::input)?;
@@ -22,17 +22,22 @@ pub fn init(home: &Home, path: &Path, agent: &str, provider: Option<&str>) -> Ou
     policy_files::create(home, path, &agent.policy(route)).map_err(failure)?;
 
     let chosen = route.provider;
-    eprintln!("Wrote and trusted {}, for {} with {}.", shown(path), agent.title, chosen.name);
+    tell(format_args!(
+        "Wrote and trusted {}, for {} with {}.",
+        shown(path),
+        agent.title,
+        chosen.name
+    ));
     if provider.is_none() {
-        eprintln!("--provider chooses among {}.", agent.providers().join(", "));
+        tell(format_args!("--provider chooses among {}.", agent.providers().join(", ")));
     }
     if !is_set(chosen.variable) {
-        eprintln!("Store its credential:  {}", chosen.setup_command());
+        tell(format_args!("Store its credential:  {}", chosen.setup_command()));
     }
     let mut start = agent.start_command(route);
     if !std::env::current_dir().is_ok_and(|here| here.join(DEFAULT_FILE) == path) {
         start = start.replacen(" -- ", &format!(" --policy {} -- ", shown(path)), 1);
     }
-    eprintln!("Start it:              {start}");
+    tell(format_args!("Start it:              {start}"));
     Ok(ExitCode::SUCCESS)
 }

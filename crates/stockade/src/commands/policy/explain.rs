@@ -10,7 +10,7 @@ use stockade_store::Home;
 
 use super::{UNTRUSTED_NOTE, failure, print, read, redaction, rows, screening, warn};
 use crate::failure::{Failure, Outcome};
-use crate::output;
+use crate::output::{self, tell};
 
 const UNRESOLVED_NOTE: &str =
     "the name was not resolved; its address is checked when it is dialled";
@@ -46,7 +46,7 @@ pub fn run(home: &Home, args: Args, cwd: &Path) -> Outcome {
         Some(path) => {
             let (file, policy) = read(home, &path, &flags, cwd)?;
             if args.policy.is_none() && !file.is_approved(home).map_err(failure)? {
-                eprintln!("{UNTRUSTED_NOTE}");
+                tell(UNTRUSTED_NOTE);
             }
             policy
         }

@@ -2,7 +2,7 @@
 //!
 //! Reads go straight to the descriptor, because the standard library's buffer is never zeroed.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 
 use rustix::io::retry_on_intr;
 use rustix::process::{Signal, getpid, kill_process};
@@ -12,6 +12,7 @@ use stockade_store::{MAX_SECRET_BYTES, SecretValue};
 use zeroize::Zeroizing;
 
 use crate::failure::Failure;
+use crate::output::tell;
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
 /// Enough past the limit that a value too long is still too long without its BOM and line ending.
@@ -76,7 +77,7 @@ enum Typed {
 
 fn prompt(name: &str) -> io::Result<Typed> {
     let _terminal = SilentTerminal::enter()?;
-    eprint!("Value for {name} (not shown): ");
+    let _ = write!(io::stderr(), "Value for {name} (not shown): ");
     let mut line = Zeroizing::new(Vec::with_capacity(MAX_INPUT_BYTES));
     loop {
         match read_key()? {
@@ -124,7 +125,7 @@ impl Drop for SilentTerminal {
     fn drop(&mut self) {
         // Flushing keeps the rest of a paste from reaching the shell.
         let _ = termios::tcsetattr(stdin(), OptionalActions::Flush, &self.0);
-        eprintln!();
+        tell("");
     }
 }
 

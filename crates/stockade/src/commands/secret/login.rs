@@ -8,6 +8,7 @@ use stockade_runtime::agents::{self, SERVICES, Service};
 use stockade_store::{Home, Vault};
 
 use crate::failure::Failure;
+use crate::output::tell;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -42,13 +43,14 @@ pub fn run(
         None => agents::log_in(home, service, &command),
     };
     agents::store_login(vault, name, &login?)?;
-    eprintln!("Stored the login as {name}. Stockade refreshes it when it is used.");
+    tell(format_args!("Stored the login as {name}. Stockade refreshes it when it is used."));
     if from.is_some() {
-        eprintln!(
-            "Delete that file: whichever of its two holders refreshes first logs the other out."
-        );
+        tell("Delete that file: whichever of its two holders refreshes first logs the other out.");
     }
-    eprintln!("Use it with: stockade policy init --agent NAME --provider {}", service.name);
+    tell(format_args!(
+        "Use it with: stockade policy init --agent NAME --provider {}",
+        service.name
+    ));
     Ok(())
 }
 
