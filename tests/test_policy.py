@@ -98,3 +98,9 @@ def test_a_group_from_the_users_config_opens_its_members(stockade, internet):
     assert result.ok().stdout == origin.greeting
     assert other.connections == 0
     assert "@work" in stockade.recorded(kind="http", verdict="allow", host="site.test")["rule"]
+
+
+def test_the_review_of_a_policy_lists_the_folders_that_it_makes_writable(stockade):
+    stockade.write("stockade.toml", '[sandbox]\nfolders = ["/data"]\n')
+
+    assert "/data, writable inside" in stockade.cli("policy", "check").ok().stdout

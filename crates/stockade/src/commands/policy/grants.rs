@@ -85,7 +85,7 @@ fn sandbox(settings: &SandboxSettings) -> Vec<Row> {
         name,
         mounts,
         volumes,
-        folders: _,
+        folders,
         env,
         tools,
         publish,
@@ -122,6 +122,7 @@ fn sandbox(settings: &SandboxSettings) -> Vec<Row> {
             format!("{} at {}, {access}", volume.source.display(), volume.target.display())
         }),
     );
+    add("folder", &mut folders.iter().map(|path| format!("{}, writable inside", path.display())));
     add(
         "tool",
         &mut tools.iter().map(|tool| {
