@@ -16,11 +16,11 @@ def checks(stockade):
 
 
 @contextmanager
-def broken(device):
-    """In this test's own mounts, the device is one that opens and does nothing."""
+def broken(device, by="/dev/null"):
+    """In this test's own mounts, the device is another file: by default, one that does nothing."""
     covered = Path(device).exists()
     if covered:
-        subprocess.run(["mount", "--no-mtab", "--bind", "/dev/null", device], check=True)
+        subprocess.run(["mount", "--no-mtab", "--bind", by, device], check=True)
     yield
     if covered:
         subprocess.run(["umount", "--lazy", device], check=True)
@@ -36,6 +36,17 @@ def test_before_set_up_the_remedy_is_named(stockade, machine):
     assert checks(stockade)["vm"]["status"] == "ok"
     assert no_qemu.status == 1
     assert "QEMU is not installed" in no_qemu.stderr
+
+
+@only_as("user")
+def test_a_first_set_up_that_cannot_open_kvm_fetches_nothing(stockade, machine):
+    open_tun(machine)
+    with broken("/dev/kvm", by=stockade.write("closed", "", mode=0)):
+        refused = stockade.cli("setup", "vm")
+
+    assert (refused.status, "could not open /dev/kvm" in refused.stderr) == (1, True), refused
+    assert "setup vm --emulate" in refused.stderr
+    assert not (stockade.state / "vm").exists()
 
 
 @only_as("user")

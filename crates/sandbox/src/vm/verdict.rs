@@ -5,8 +5,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::jail;
-use super::kit::Kit;
 use super::kit::files::replace;
+use super::kit::{Kit, Qemu};
 use super::machine::{Accelerator, Shape};
 use super::snapshot::Snapshot;
 use crate::GeneratedFile;
@@ -50,7 +50,7 @@ impl KvmVerdict {
         progress: &dyn Fn(&str),
     ) -> Result<Self> {
         let shape = Shape::new(None, None, None)?;
-        let booted = Self::check_access(kit)
+        let booted = Self::check_access(&kit.qemu)
             .and_then(|()| Snapshot::booted(kit, Accelerator::Kvm, image, shape, trust, progress));
         // A passing fault must not turn later VMs into namespace sandboxes.
         let passed_before = matches!(Self::read(folder), Ok(Some(Self { failure: None, .. })));
@@ -68,8 +68,8 @@ impl KvmVerdict {
     }
 
     /// What can be told without a boot.
-    pub fn check_access(kit: &Kit) -> Result<()> {
+    pub fn check_access(qemu: &Qemu) -> Result<()> {
         jail::open_kvm()?;
-        kit.qemu.check_for_kvm()
+        qemu.check_for_kvm()
     }
 }

@@ -1,11 +1,12 @@
 //! `stockade setup vm`, and what `stockade doctor` says about it.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use stockade_gateway::{AddedRoots, Authority};
 use stockade_sandbox::probe::Check;
 pub use stockade_sandbox::vm::kit::KernelSource;
-use stockade_sandbox::vm::kit::Kit;
+use stockade_sandbox::vm::kit::{Kit, Qemu};
 use stockade_sandbox::vm::{self, Accelerator, KvmVerdict, Shape, Snapshot};
 use stockade_store::Home;
 
@@ -29,6 +30,10 @@ pub fn set_up(
     home.run_dir()?;
     vm::check_host()?;
     let folder = kit_folder(home);
+    // Only a first set-up has much to download. A later one goes on, to put its verdict on record.
+    if !emulate && Kit::open(&folder)?.is_none() {
+        KvmVerdict::check_access(&Qemu::find()?).map_err(no_kvm)?;
+    }
     let kit = Kit::install(&folder, kernel, progress)?;
     let image = images::ensure_base(home, progress)?;
     progress("Packing the image as a disk");
@@ -45,12 +50,16 @@ pub fn set_up(
     progress("Trying KVM");
     match KvmVerdict::find(&folder, &kit, &image, &trust, progress)?.failure {
         None => Ok(()),
-        Some(failure) => Err(RuntimeError::refused(
-            format!("KVM booted no VM here: {failure}"),
-            "Namespace sandboxes need no KVM. To try VMs without it, run `stockade setup vm \
-             --emulate`; emulation is no security boundary.",
-        )),
+        Some(failure) => Err(no_kvm(failure)),
     }
+}
+
+fn no_kvm(failure: impl Display) -> RuntimeError {
+    RuntimeError::refused(
+        format!("KVM booted no VM here: {failure}"),
+        "Namespace sandboxes need no KVM. To try VMs without it, run `stockade setup vm \
+         --emulate`; emulation is no security boundary.",
+    )
 }
 
 /// VMs are optional, so nothing fails until they have been set up.
@@ -67,7 +76,7 @@ pub(crate) fn examine(home: &Home) -> Vec<Check> {
     };
     let parts = format!("QEMU {}, Linux {}", kit.qemu.version, kit.kernel_release);
     let kvm = match KvmVerdict::read(&folder).map(|verdict| verdict.map(|v| v.failure)) {
-        Ok(Some(None)) => match KvmVerdict::check_access(&kit) {
+        Ok(Some(None)) => match KvmVerdict::check_access(&kit.qemu) {
             Ok(()) => Check::good("kvm", "has booted a VM, so runs that use an image get one"),
             Err(error) => Check::from_error("kvm", error),
         },
