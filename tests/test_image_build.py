@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import signal
 
 import pytest
 
@@ -187,6 +188,20 @@ def test_a_mistake_stops_the_build_before_any_step_and_a_failure_keeps_the_old_i
     )
     assert (image(stockade, "app")["id"], len(images(stockade))) == (good, 2)
     stockade.cli("audit", "verify").ok()
+
+
+@only_as("user")
+def test_ctrl_c_seals_the_log_and_builds_nothing(stockade, small):
+    words = ["image", "build", "app", "--from=small", "--run=echo $((6 * 7)); sleep 1000"]
+    building = stockade.host_start(stockade.binary, *words)
+    building.stderr.expect("  42")
+
+    building.signal(signal.SIGINT)
+
+    assert building.wait().status == -signal.SIGINT
+    assert stockade.recorded(rule="sandbox.end")["detail"]["outcome"] == "killed"
+    assert "crashed" not in stockade.cli("audit", "verify").ok().stdout
+    assert "app" not in names(stockade)
 
 
 @only_as("user")

@@ -8,7 +8,9 @@ mod messages;
 mod oci;
 mod registry;
 
-pub use build::{Additions, Bootstrap, Build, FindBase, Instructions, RECIPES};
+pub use build::{
+    Additions, Bootstrap, Build, FindBase, Instructions, RECIPES, end_builds_on_signals,
+};
 pub use import::{Imported, import};
 pub use messages::shown_size;
 pub use registry::{Login, Pull};

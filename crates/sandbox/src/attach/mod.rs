@@ -18,8 +18,8 @@ use crate::agent::{Ending, Process, ProcessRequest, Stream, Streams};
 use crate::worker::Worker;
 pub use busy::Delay;
 pub use pipes::write_all;
-pub use signals::Alarm;
 use signals::Signals;
+pub use signals::{Alarm, die_of};
 use terminal::TerminalRelay;
 
 /// A terminal sends these to every process of the job.

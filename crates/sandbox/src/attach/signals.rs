@@ -53,6 +53,16 @@ pub(super) fn release(numbers: &[i32]) {
     change_mask(libc::SIG_UNBLOCK, numbers);
 }
 
+/// Ends the process as if the signal had had no handler, which is what makes a calling script stop.
+pub fn die_of(number: i32) -> ! {
+    // SAFETY: both calls take plain numbers.
+    unsafe {
+        libc::signal(number, libc::SIG_DFL);
+        libc::raise(number);
+    }
+    std::process::exit(128 + number)
+}
+
 /// Continues this process after a while, if it is suspended then. Dropping it calls that off.
 pub struct Alarm(i32);
 

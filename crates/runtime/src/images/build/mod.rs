@@ -3,6 +3,7 @@
 mod bootstrap;
 mod context;
 mod files;
+mod interruption;
 pub(super) mod plan;
 mod recipes;
 mod sandboxed;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 pub use bootstrap::Bootstrap;
 use context::Context;
+pub use interruption::end_builds_on_signals;
 pub use recipes::{Additions, RECIPES};
 use stages::Stages;
 use stockade_policy::{Flags, decode_text};

@@ -11,6 +11,7 @@ use stockade_sandbox::image::{Account, Image};
 use stockade_store::escape;
 
 use super::Build;
+use super::interruption::Deferral;
 use super::plan::{Command, Step};
 use crate::images::{Progress, Result};
 use crate::output_lines::relay;
@@ -26,6 +27,7 @@ pub(super) fn run(
     steps: &[Step],
     scratch: &Path,
 ) -> Result<File> {
+    let deferral = Deferral::begin();
     // Commands see nothing of the host, not even the context folder.
     let empty = tempfile::Builder::new().prefix(".stockade-build-").tempdir();
     let empty = empty.map_err(RuntimeError::io("make an empty workspace"))?;
@@ -40,6 +42,7 @@ pub(super) fn run(
     let layer =
         tempfile::tempfile_in(scratch).map_err(RuntimeError::io("make a file for the changes"))?;
     let run = launch.start()?;
+    deferral.cover(run.handle());
     run.warnings().iter().for_each(|warning| (build.progress)(&format!("warning: {warning}")));
 
     for (step, command) in steps.iter().filter_map(|step| Some((step, step.command()?))) {

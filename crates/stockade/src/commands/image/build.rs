@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use stockade_policy::Flags;
 use stockade_runtime::Summary;
-use stockade_runtime::images::{Additions, Bootstrap, Build, Instructions, Progress};
+use stockade_runtime::images::{
+    Additions, Bootstrap, Build, Instructions, Progress, end_builds_on_signals,
+};
 use stockade_sandbox::image::Image;
 use stockade_store::Home;
 
@@ -113,6 +115,7 @@ pub fn run(args: Args, home: &Home, quiet: bool, progress: Progress<'_>) -> Resu
         progress,
         on_summary: &on_summary,
     };
+    end_builds_on_signals()?;
     Ok(build.run()?)
 }
 

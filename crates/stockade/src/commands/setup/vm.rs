@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use stockade_runtime::images::end_builds_on_signals;
 use stockade_runtime::vm_setup::{self, KernelSource};
 use stockade_store::Home;
 
@@ -32,6 +33,7 @@ pub fn run(Args { kernel, modules, update_kernel, emulate }: Args) -> Outcome {
         None if update_kernel => KernelSource::Distribution,
         None => KernelSource::Kept,
     };
+    end_builds_on_signals()?;
     vm_setup::set_up(&home, source, emulate, &|step| say(step)).map_err(Failure::check)?;
     say(match emulate {
         true => {
