@@ -158,6 +158,7 @@ def test_pages_go_backwards_under_each_filter_and_a_stream_follows_on(stockade, 
 
     token = server.http.get("/audit?all=true&newest_first=true").json()["stream_token"]
     stockade.sh("true", "--name=later").ok()
-    with server.http.stream("GET", f"/audit/stream?all=true&next_token={token}") as stream:
-        first = next(events(stream.iter_lines()))
+    route = f"/audit/stream?all=true&next_token={token}"
+    with httpx_sse.connect_sse(server.http, "GET", route) as stream:
+        first = next(event.json() for event in stream.iter_sse() if event.data)
     assert (first["sandbox"], first["seq"]) == ("later", 1)

@@ -1,7 +1,9 @@
 """What other sites, other ports and a sandbox's own pages can do to the console."""
 
 import re
+from contextlib import ExitStack
 
+import httpx
 import pytest
 from declaw import Sandbox
 from playwright.sync_api import Error, expect
@@ -76,6 +78,29 @@ def test_the_terminal_needs_the_key_and_our_origin_and_no_port_takes_its_token(s
     log = server.stop().ok().stderr
     assert server.key not in log
     assert server.key.encode().hex() not in log
+
+
+def test_an_owner_has_a_bounded_number_of_terminals(server):
+    url = f"ws://{server.domain}/runs/{Sandbox.create().sandbox_id}/terminal"
+
+    with ExitStack() as stack:
+
+        def terminal():
+            headers = {"X-API-Key": server.key}
+            socket = stack.enter_context(connect(url, additional_headers=headers, proxy=None))
+            socket.recv()
+            return socket
+
+        first, *_ = [terminal() for _ in range(16)]
+        assert "16 of your terminals are open" in list(terminal())[-1]
+        first.send('{"keys": "exit 7\\r"}')
+        assert "exited with 7" in list(first)[-1]
+
+
+def test_a_person_is_told_where_the_console_is(stockade):
+    terminal = stockade.host_terminal(stockade.binary, "serve", "--listen=0.0.0.0:0", "--pool=0")
+    url = terminal.expect(r"the console is at (http://localhost:\d+/console/)")[1]
+    assert "<title>Stockade console" in httpx.get(url, trust_env=False, verify=False).text
 
 
 def test_a_page_on_a_sandboxs_port_gets_neither_the_key_nor_the_api(server, page):

@@ -40,6 +40,10 @@ export class Terminal {
       autocorrect: "off",
       spellcheck: "false",
       onkeydown: (event) => this.#press(event),
+      // A phone's keyboard names no key, and an empty field has nothing to delete.
+      onbeforeinput: ({ inputType, target }) => {
+        if (inputType === "deleteContentBackward" && !target.value) this.type("\x7f");
+      },
       oninput: (event) => event.isComposing || this.#sendTyped(),
       oncompositionend: () => this.#sendTyped(),
       onpaste: (event) => this.#paste(event),

@@ -19,7 +19,7 @@ export function defences(run) {
   const { sandbox, network, secrets, scope, redact, injection, guardian } = run.start.policy;
   const walls = facts(
     ["Isolation", [ISOLATIONS[run.isolation], run.isolation === "vm" && sandbox.emulate && " It may be emulated, without KVM."]],
-    ["Network", reach(network, secrets, scope)],
+    ["Network", reach(network, scope)],
     ["Denied", network.deny.length > 0 && patterns(network.deny)],
     ["Not opened", network.passthrough.length > 0 && patterns(network.passthrough)],
     ["Vault", secrets.length ? secrets.map(brokered) : off("No key is brokered.")],
@@ -45,8 +45,8 @@ function group(kind, title, promise, body) {
   return h("section.card.stack", h("div", h(".row.spread", h("h2", title), layerBadge(kind)), h("p.hint", promise)), body);
 }
 
-function reach(network, secrets, scope) {
-  const others = [secrets.length > 0 && "the hosts of its keys", scope && "its scope"].filter(Boolean).join(" and ");
+function reach(network, scope) {
+  const others = scope && "its scope";
   if (network.allow.some((rule) => /^\*(:|$)/.test(rule.match))) return "Open to every public address.";
   if (!network.allow.length) return others ? `Only ${others}.` : "No host is allowed.";
   return ["Only ", patterns(network.allow), others && ` and ${others}`];
