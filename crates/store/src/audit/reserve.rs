@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use rustix::process::{Resource, getrlimit};
 
 use crate::{Home, files};
 
@@ -19,7 +20,10 @@ pub(super) fn keep(home: &Home) {
     release(home);
     let has_room = statvfs(home.state_dir())
         .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >= 2 * BYTES);
+    // Passing that limit would end the process.
+    let is_allowed = getrlimit(Resource::Fsize).current.is_none_or(|most| most >= BYTES);
     if has_room
+        && is_allowed
         && let Ok(file) = files::create_file(&path)
         && fallocate(file, FallocateFlags::empty(), 0, BYTES).is_err()
     {
