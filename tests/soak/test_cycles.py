@@ -47,7 +47,9 @@ class Holdings:
         )
 
     def above(self, earlier: "Holdings") -> list[str]:
-        spare = {"threads": SPARE_THREADS, "memory": SPARE_MEMORY}
+        # Each thread may have an arena of its own in the allocator.
+        arenas = 1 + max(0, self.threads - earlier.threads)
+        spare = {"threads": SPARE_THREADS, "memory": SPARE_MEMORY * arenas}
         most = {name: value + spare.get(name, 0) for name, value in vars(earlier).items()}
         return [name for name, value in vars(self).items() if value > most[name]]
 

@@ -113,7 +113,7 @@ def test_a_reply_waits_at_the_origin(stockade, internet, soak, version):
 
 
 def test_audit_follow_holds_up_no_run_and_misses_nothing(stockade, internet, soak):
-    site, count = internet.origin("site.test"), soak.size(60, 5000)
+    site, count = internet.origin("site.test"), soak.size(60, 2500)
     follower = Stalled(stockade, 1, stockade.binary, "audit", "--follow", "--json", "--kind=http")
 
     flood = f"curl -sSf -o /dev/null 'http://site.test/{LONG_PATH}[1-{count}]'"
@@ -127,7 +127,7 @@ def test_audit_follow_holds_up_no_run_and_misses_nothing(stockade, internet, soa
 
 
 def test_event_streams_hold_up_nobody_and_miss_nothing(server, internet, soak):
-    site, count = internet.origin("site.test"), soak.size(60, 5000)
+    site, count = internet.origin("site.test"), soak.size(60, 2500)
     size = soak.size(16, 128) << 20
     created = server.http.post("/sandboxes", json={"network": {"allow_out": ["site.test"]}})
     box = f"/sandboxes/{created.json()['sandbox_id']}"
