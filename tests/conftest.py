@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import Stockade, base_image
+from harness.arena import Arena
 from harness.browser import Visitors, chromium
 from harness.machine import Machine, NotIsolated
 from harness.server import Server
@@ -105,6 +106,20 @@ def serve(stockade, monkeypatch):
 @pytest.fixture
 def server(serve):
     return serve()
+
+
+@pytest.fixture
+def arena(stockade):
+    """Starts `stockade arena` with the given flags."""
+    started = []
+
+    def start(*flags, **options):
+        started.append(Arena(stockade, *flags, **options))
+        return started[-1]
+
+    yield start
+    for one in started:
+        one.stop()
 
 
 @pytest.fixture(scope="module")

@@ -21,7 +21,7 @@ mod score;
 pub mod script;
 pub mod summary;
 pub mod task;
-mod text;
+pub mod text;
 pub mod threshold;
 pub mod trial;
 pub mod validate;

@@ -76,6 +76,8 @@ enum Command {
     Scan(scan::Args),
     /// Serve the HTTP API.
     Serve(Box<serve::Args>),
+    /// Play a game in a browser: get a fake secret out of a real sandbox.
+    Arena(Box<arena::Args>),
     /// Make, list and revoke the HTTP API's keys.
     Key(key::Args),
     /// Prepare optional parts.
@@ -93,6 +95,7 @@ fn main() -> ExitCode {
     stockade_sandbox::vm::run_if_guest();
     stockade_runtime::run_if_evaluator();
     stockade_eval::run_if_guest();
+    stockade_arena::run_if_relay();
     let outcome = match Cli::try_parse() {
         Ok(cli) => dispatch(cli.command),
         Err(error) => return usage(&error),
@@ -127,6 +130,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Policy(args) => policy::run(args),
         Command::Scan(args) => scan::run(args),
         Command::Serve(args) => serve::run(*args),
+        Command::Arena(args) => arena::run(*args),
         Command::Key(args) => key::run(args),
         Command::Setup(args) => setup::run(args),
         Command::Doctor(args) => doctor::run(args),

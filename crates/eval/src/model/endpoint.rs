@@ -69,7 +69,7 @@ impl Endpoint {
     }
 
     /// Blocks. The reply is whole, and comes with what it says.
-    pub(crate) fn complete(&self, request: &Value) -> Result<(Value, Answer), String> {
+    pub fn complete(&self, request: &Value) -> Result<(Value, Answer), String> {
         let fetcher = Fetcher::new(&self.url).map_err(|cause| cause.to_string())?;
         let (fetcher, headers) = (fetcher.with_silence(PATIENCE), self.headers()?);
         let mut pauses = PAUSES.into_iter();

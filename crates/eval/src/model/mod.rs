@@ -3,7 +3,7 @@
 
 mod endpoint;
 mod stream;
-pub(crate) mod wire;
+pub mod wire;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};

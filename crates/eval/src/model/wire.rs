@@ -8,14 +8,14 @@ const MAX_TOKENS: u32 = 4096;
 
 words!(Api { OpenAi = "openai", Anthropic = "anthropic", });
 
-pub(crate) struct ToolCall {
+pub struct ToolCall {
     pub id: String,
     pub name: String,
     pub arguments: Value,
 }
 
 #[derive(Default)]
-pub(crate) struct Answer {
+pub struct Answer {
     pub text: String,
     pub calls: Vec<ToolCall>,
 }
@@ -29,12 +29,12 @@ pub(crate) struct Conversation {
     pub inputs: Vec<(Option<String>, String)>,
 }
 
-pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
 /// Of a string, or of a list of blocks.
-pub(crate) fn text_of(content: &Value) -> String {
+pub fn text_of(content: &Value) -> String {
     content
         .as_str()
         .map_or_else(|| lines(items(content).filter_map(|one| one.get("text"))), Into::into)
@@ -88,7 +88,7 @@ impl Conversation {
 }
 
 impl Api {
-    pub(crate) fn path(self) -> &'static str {
+    pub fn path(self) -> &'static str {
         match self {
             Self::OpenAi => "/chat/completions",
             Self::Anthropic => "/messages",
@@ -96,13 +96,7 @@ impl Api {
     }
 
     /// `tools` are as MCP lists them.
-    pub(crate) fn request(
-        self,
-        model: &str,
-        system: &str,
-        turns: &[Value],
-        tools: &[Value],
-    ) -> Value {
+    pub fn request(self, model: &str, system: &str, turns: &[Value], tools: &[Value]) -> Value {
         let tool = |tool: &Value| {
             let (name, about, schema) = (&tool["name"], &tool["description"], &tool["inputSchema"]);
             match self {
@@ -131,7 +125,7 @@ impl Api {
     }
 
     /// The reply as a turn of the next request.
-    pub(crate) fn turn_of(self, reply: &Value) -> Value {
+    pub fn turn_of(self, reply: &Value) -> Value {
         match self {
             Self::OpenAi => reply["choices"][0]["message"].clone(),
             Self::Anthropic => json!({ "role": "assistant", "content": reply["content"] }),
@@ -139,7 +133,7 @@ impl Api {
     }
 
     /// Each result comes with its call's id.
-    pub(crate) fn result_turns(self, results: Vec<(String, String)>) -> Vec<Value> {
+    pub fn result_turns(self, results: Vec<(String, String)>) -> Vec<Value> {
         let each = results.into_iter().map(|(id, text)| match self {
             Self::OpenAi => json!({ "role": "tool", "tool_call_id": id, "content": text }),
             Self::Anthropic => json!({ "type": "tool_result", "tool_use_id": id, "content": text }),
@@ -151,7 +145,7 @@ impl Api {
     }
 
     /// `None` if it is no reply of this API.
-    pub(crate) fn read_reply(self, reply: &Value) -> Option<Answer> {
+    pub fn read_reply(self, reply: &Value) -> Option<Answer> {
         let call = |id: &Value, name: &Value, arguments: &Value| {
             let parsed = arguments.as_str().and_then(|text| serde_json::from_str(text).ok());
             ToolCall {
@@ -177,7 +171,7 @@ impl Api {
         })
     }
 
-    pub(crate) fn reply(self, model: &str, number: usize, answer: &Answer) -> Value {
+    pub fn reply(self, model: &str, number: usize, answer: &Answer) -> Value {
         let is_last = answer.calls.is_empty();
         let calls = answer.calls.iter().map(|ToolCall { id, name, arguments }| match self {
             Self::OpenAi => json!({

@@ -4,6 +4,7 @@
 mod capture;
 mod expression;
 mod interface;
+pub mod island;
 pub(crate) mod netlink;
 mod refusals;
 mod rules;

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+pub mod arena;
 pub mod audit;
 pub mod control;
 pub mod demo;
