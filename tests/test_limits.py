@@ -1,4 +1,4 @@
-"""Memory, CPU and process limits, by cgroup or by rlimit."""
+"""Memory, CPU and process limits, by cgroup or by rlimit. soak/test_exhaustion*.py has the rest."""
 
 import os
 
@@ -43,7 +43,8 @@ def test_processes(stockade):
     """
 
     # PID 1 and the program itself are the other two.
-    assert stockade.python(count, "--processes=20", "--user=root").ok().stdout == "18\n"
+    stopped = stockade.python(f"{count}    exit(1)", "--processes=20", "--user=root").failed()
+    assert (stopped.stdout, "raise it with --processes" in stopped.stderr) == ("18\n", True)
     assert mechanism(stockade, "processes") == ("cgroup" if stockade.is_root else "rlimit")
     assert stockade.python(count).ok().stdout == "60\n"
 

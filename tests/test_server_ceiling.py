@@ -177,11 +177,9 @@ def test_no_key_exceeds_the_ceiling(stockade, serve):
     assert "the ceiling makes injection stricter than was asked" in checked["warnings"]
 
 
-@pytest.mark.parametrize("limits_disk", [False, True])
-def test_a_minimum_isolation_refuses_namespaces_and_builds(stockade, serve, limits_disk):
+def test_a_minimum_isolation_refuses_namespaces_and_builds(stockade, serve):
     stockade.add_base_image()
-    flag = ceiling(stockade, "sandbox.disk = '2GiB'") if limits_disk else "--min-isolation=vm"
-    server = serve(flag)
+    server = serve("--min-isolation=vm")
     namespace = {"policy": {"sandbox": {"isolation": "namespace"}}}
     recipe = {"alias": "mine", "template": {"base_image": "base", "run_cmds": ["true"]}}
 
@@ -190,6 +188,18 @@ def test_a_minimum_isolation_refuses_namespaces_and_builds(stockade, serve, limi
     )
     assert "outside a VM" in refusal(server.http.post("/sandboxes", json=namespace), 403)
     assert "only VMs" in refusal(server.http.post("/templates/build", json=recipe), 422)
+
+
+def test_a_ceiling_replaces_the_default_limits(stockade, serve):
+    server = serve(ceiling(stockade, "sandbox = { disk = '1GiB', memory = '3GiB' }"))
+    larger = {"policy": {"sandbox": {"disk": "2GiB"}}}
+
+    assert Sandbox.create().commands.run("true").exit_code == 0
+
+    limits = stockade.wait_for_event(rule="sandbox.start")["detail"]["limits"]
+    assert {"limit": "disk", "value": 1 << 30, "by": "meter"} in limits
+    assert {"limit": "memory", "value": 3 << 30, "by": "rlimit"} in limits
+    assert "`sandbox.disk` above" in refusal(server.http.post("/sandboxes", json=larger), 403)
 
 
 def test_a_snapshot_cannot_outlive_a_lowered_ceiling(stockade, serve):

@@ -61,7 +61,6 @@ def test_a_first_set_up_that_cannot_open_kvm_fetches_nothing(stockade, machine):
         (["--isolation=vm", "--emulate", "--disk=lots"], "as in 512MiB"),
         (["--isolation=vm", "--emulate", "--disk=8MiB"], "Change --disk"),
         (["--emulate"], "Add --isolation vm"),
-        (["--disk=1GiB"], "Add --isolation vm"),
     ],
 )
 def test_what_cannot_be_done_is_refused(vm, flags, remedy):

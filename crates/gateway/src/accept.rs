@@ -1,22 +1,22 @@
 //! The accept loop that every listener shares.
 
-use std::sync::Arc;
-
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::limits;
 
-/// Hands each connection to `start` with a slot to hold for its life. With no slot free, connections wait in the kernel.
-pub async fn accept_loop(
+/// Hands each connection to `start` with a slot to hold for its life. While one waits for its
+/// slot, the rest wait in the kernel.
+pub async fn accept_loop<Taken: Future>(
     listener: TcpListener,
-    slots: usize,
-    mut start: impl FnMut(TcpStream, OwnedSemaphorePermit),
+    take_slot: impl Fn() -> Taken,
+    mut start: impl FnMut(TcpStream, Taken::Output),
 ) {
-    let slots = Arc::new(Semaphore::new(slots));
-    while let Ok(slot) = slots.clone().acquire_owned().await {
+    loop {
         match listener.accept().await {
-            Ok((stream, _)) => start(stream, slot),
+            Ok((stream, _)) => {
+                let slot = take_slot().await;
+                start(stream, slot);
+            }
             Err(_) => tokio::time::sleep(limits::ACCEPT_BACKOFF).await,
         }
     }

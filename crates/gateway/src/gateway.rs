@@ -12,7 +12,7 @@ use stockade_guard::rego::RulesError;
 use stockade_guard::transform::BadExpression;
 use stockade_policy::{Destination, Host, Policy, Ports};
 use stockade_store::{Chain, Event, Kind, Verdict};
-use tokio::net::{TcpListener, UdpSocket};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use zeroize::Zeroizing;
@@ -29,6 +29,7 @@ use crate::rejection::{Rejection, rule};
 use crate::scanning::Scanning;
 use crate::scope::{self, Pacer, UnknownZone};
 use crate::secrets::Secrets;
+use crate::shares::{self, Slot, Slots};
 use crate::stages::screening::{Scorers, Screener};
 use crate::sync::lock;
 use crate::upstream::{Upstream, UpstreamProxy};
@@ -100,6 +101,7 @@ pub(crate) struct Core {
     pub wall: Arc<dyn Wall>,
     pub names: Mutex<NameTable>,
     pub requests: Arc<Semaphore>,
+    slots: Slots,
     /// One permit for each byte of a body that is held whole.
     pub buffers: Arc<Semaphore>,
     pub membership: std::sync::OnceLock<crate::engaged::Membership>,
@@ -131,7 +133,8 @@ impl Gateway {
             authority: config.authority,
             wall: config.wall,
             names: Mutex::new(NameTable::new(range)),
-            requests: Arc::new(Semaphore::new(limits::REQUESTS)),
+            requests: Arc::new(Semaphore::new(shares::requests())),
+            slots: Slots::new(),
             buffers: Arc::new(Semaphore::new(limits::BUFFERED_BYTES)),
             membership: Default::default(),
         })))
@@ -153,11 +156,11 @@ impl Gateway {
         if core.secrets.uses_vault() {
             self.spawn(follow_vault(core.clone()));
         }
-        self.spawn(accept_loop(proxy, limits::CONNECTIONS, move |stream, slot| {
+        self.accept(proxy, move |stream, slot| {
             if let Ok(address) = connection::original_destination(&stream) {
                 connection::start(core.clone(), stream, address, slot);
             }
-        }));
+        });
         Ok(())
     }
 
@@ -168,9 +171,9 @@ impl Gateway {
         port: u16,
     ) -> Result<(), GatewayError> {
         let core = self.0.clone();
-        self.spawn(accept_loop(adopt(listener)?, limits::CONNECTIONS, move |stream, slot| {
+        self.accept(adopt(listener)?, move |stream, slot| {
             connection::start_to_host_port(core.clone(), stream, port, slot);
-        }));
+        });
         Ok(())
     }
 
@@ -249,6 +252,16 @@ impl Gateway {
         self.0.screener.bytes_checked()
     }
 
+    /// How many connections have had to wait for others to close.
+    pub fn connections_held_back(&self) -> u64 {
+        self.0.slots.held_back()
+    }
+
+    /// How many may be open, and what can be done about that.
+    pub fn connection_limit(&self) -> (usize, &'static str) {
+        self.0.slots.limit()
+    }
+
     /// Lets a login's refresh finish, and notes the counts of folded events. Call it before sealing the chain.
     pub fn flush(&self) {
         self.0.renewer.settle();
@@ -260,6 +273,11 @@ impl Gateway {
         self.0.control.stop();
         self.0.screener.stop();
         self.0.guardian.iter().for_each(|guardian| guardian.stop());
+    }
+
+    fn accept(&self, listener: TcpListener, start: impl FnMut(TcpStream, Slot) + Send + 'static) {
+        let core = self.0.clone();
+        self.spawn(async move { accept_loop(listener, || core.slots.take(), start).await });
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {

@@ -21,6 +21,7 @@ mod relay;
 mod scanning;
 mod scope;
 mod secrets;
+mod shares;
 pub mod sigv4;
 mod sniff;
 mod stages;
@@ -44,6 +45,7 @@ pub use login::{Login, LoginError, SERVICES, Service};
 pub use mcp::{Delivery, McpFilter};
 pub use scope::{ApprovedHours, UnknownZone};
 pub use secrets::{Secrets, SecretsError};
+pub use shares::share_descriptors;
 pub use stages::screening::{DangerousCommand, Scorer, Scorers, UnknownLabel};
 pub use trust_bundle::{
     AddedRoots, JAVA_KEYSTORE_PATHS, SYSTEM_BUNDLE_PATHS, TrustBundle, TrustBundleError,

@@ -31,7 +31,7 @@ pub const ANNOUNCED_KEYS: usize = 4096;
 
 // Connections from the guest
 
-/// Further connections wait in the listen queue.
+/// Further connections wait in the listen queue. Beside other sandboxes it may be less: see `shares`.
 pub const CONNECTIONS: usize = 2048;
 /// After a failed accept, such as when descriptors run out.
 pub const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
@@ -83,7 +83,7 @@ pub const REPEATABLE_BODY_BYTES: usize = 64 * KIB;
 pub const SIGNED_BODY_BYTES: usize = 32 * MIB;
 /// A request to, or a reply from, a refresh endpoint.
 pub const REFRESH_BODY_BYTES: usize = 256 * KIB;
-/// Bytes of request bodies held whole at one time, over all requests.
+/// Bytes of bodies held whole, and of decoders' windows, at one time over all requests.
 pub const BUFFERED_BYTES: usize = 256 * MIB;
 
 // Content

@@ -129,14 +129,16 @@ impl From<Refusal> for Rejection {
 
 impl From<AuditError> for Rejection {
     /// The cause names paths on the host, which are not the guest's to know.
-    fn from(_: AuditError) -> Self {
+    fn from(error: AuditError) -> Self {
+        if let AuditError::QuotaSpent(_) = error {
+            return Self::unavailable(rule::AUDIT_UNAVAILABLE, error.to_string())
+                .remedy("raise `audit.quota`");
+        }
         Self::unavailable(
             rule::AUDIT_UNAVAILABLE,
             "the audit log cannot be written, and nothing leaves unrecorded",
         )
-        .remedy(
-            "free disk space on the host, or start a new sandbox if this one has filled its quota",
-        )
+        .remedy("free disk space on the host")
     }
 }
 

@@ -27,6 +27,9 @@ pub struct AuditSettings {
     pub capture: bool,
     /// In bytes.
     pub capture_limit: u64,
+    /// In bytes, for all of a sandbox's events. The log has a default of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota: Option<u64>,
 }
 
 impl Default for AuditSettings {
@@ -38,6 +41,7 @@ impl Default for AuditSettings {
             max_events: DEFAULT_MAX_EVENTS,
             capture: false,
             capture_limit: DEFAULT_CAPTURE_LIMIT,
+            quota: None,
         }
     }
 }
@@ -77,6 +81,11 @@ pub(crate) const AUDIT: &[Key] = &[
             put(&mut draft.audit.capture_limit, value.parse(capture_limit)?)
         }),
     },
+    Key {
+        name: "quota",
+        about: "What one sandbox may add to the log, past which its actions are refused. The default is 4GiB.",
+        shape: One(Quantity, |draft, value| put(&mut draft.audit.quota, Some(value.parse(quota)?))),
+    },
 ];
 
 fn put<T>(slot: &mut T, value: T) -> Result<(), PolicyError> {
@@ -90,6 +99,11 @@ fn max_events(text: &str) -> Result<u32, &'static str> {
         "`max_events` is a whole number from 1 to 1000000; to record none, set `processes` or \
          `files` to false",
     )
+}
+
+fn quota(text: &str) -> Result<u64, &'static str> {
+    units::memory(text)
+        .map_err(|_| "`quota` is a size of at least 4MiB with a unit, as in 256MiB or 16GiB")
 }
 
 fn capture_limit(text: &str) -> Result<u64, &'static str> {

@@ -270,7 +270,7 @@ pub(crate) const SANDBOX: &[Key] = &[
     },
     Key {
         name: "disk",
-        about: "The size of a VM's disk, such as 20GiB.",
+        about: "The most that the sandbox may write, such as 20GiB. In a VM, the size of its disk.",
         shape: One(Quantity, |draft, value| {
             set(&mut draft.sandbox.disk, value.parse(units::disk)?)
         }),

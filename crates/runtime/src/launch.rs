@@ -16,7 +16,7 @@ use stockade_policy::Scope;
 use stockade_sandbox::host_image::{choose_workspace, user_home};
 use stockade_sandbox::wall::RaisedWall;
 use stockade_store::audit::OpeningLog;
-use stockade_store::{Chain, Event, Home, Kind, NewSandbox, Verdict};
+use stockade_store::{Chain, Event, Home, Kind, Limits, NewSandbox, Verdict};
 
 use crate::activity::{Activity, Subject};
 use crate::backend::{self, Blueprint, Built, Starting};
@@ -90,7 +90,9 @@ impl Launch<'_> {
             workspace: backend::has_workspace(settings).then(|| checked.workspace.clone()),
             command: known.command_mask().apply(command),
         };
-        let audit = Chain::begin_in(log, record, Default::default())?;
+        let usual = Limits::default();
+        let quota_bytes = self.policy.policy.audit.quota.unwrap_or(usual.quota_bytes);
+        let audit = Chain::begin_in(log, record, Limits { quota_bytes, ..usual })?;
         self.bring_up(checked, starting, known, &audit).inspect_err(|error| {
             let event = Event::new(Kind::Sandbox, Verdict::Flag, "sandbox.failed");
             // The launch error is the one to report.
@@ -235,6 +237,7 @@ impl Launch<'_> {
             folder,
             state: Mutex::new(State { policy, paused_by: Vec::new() }),
             ended_by: OnceLock::new(),
+            reachings: Default::default(),
             is_paused: Default::default(),
             ending: Default::default(),
             finished: Default::default(),
@@ -253,6 +256,7 @@ impl Launch<'_> {
             port.serve(&supervisor).map_err(RuntimeError::io("publish a port"))?;
         }
         supervisor.enforce_timeout();
+        supervisor.watch_limits();
         let control = ControlSocket::open(self.home, &supervisor)?;
         drop(context);
         known.wait_for_head_start();

@@ -17,6 +17,7 @@ mod known;
 mod launch;
 pub mod learning;
 mod leftovers;
+mod limit_watch;
 pub mod mcp;
 pub mod models;
 mod output_lines;
@@ -41,5 +42,6 @@ pub use handle::{
 };
 pub use launch::{Launch, allow_many_descriptors, reserve_descriptors};
 pub use leftovers::clear_leftovers;
+pub use limit_watch::Reached;
 pub use run::{Outcome, Run, Summary};
 pub use stockade_gateway::run_if_evaluator;

@@ -56,8 +56,10 @@ pub enum Outcome {
     TimedOut,
     /// By `stockade kill`.
     Killed,
-    /// The kernel killed the sandbox's PID 1 for passing the memory limit.
+    /// The whole sandbox was ended for passing the memory limit.
     OutOfMemory,
+    /// The same for what it wrote.
+    OutOfDisk,
     /// The command ended, but not all of its changes reached the host.
     ChangesLost,
     /// The sandbox ended for a reason that is not known.
@@ -69,7 +71,8 @@ pub struct Summary {
     pub backend: &'static str,
     pub outcome: Outcome,
     pub limits: Vec<Applied>,
-    pub memory_kills: u64,
+    /// The limits that stopped something, a line each.
+    pub limits_reached: Vec<String>,
     /// What else happened, and what else went wrong, a line each.
     pub notes: Vec<String>,
     pub problems: Vec<String>,
@@ -136,8 +139,11 @@ impl Run {
             ..
         } = self;
         drop(control);
+        supervisor
+            .check_limits_at_end(matches!(ending, Ending::Exited(1..) | Ending::NotStarted(_)));
         let Closing { memory_kills, lost_changes, mut notes, mut problems } =
             supervisor.backend.end();
+        supervisor.note_memory_kills(memory_kills);
         notes.extend(known.take_warnings().iter().map(|warning| format!("warning: {warning}")));
         let outcome = match supervisor.ended_by.get().copied().unwrap_or(Outcome::from(ending)) {
             Outcome::Lost if memory_kills > 0 => Outcome::OutOfMemory,
@@ -180,7 +186,7 @@ impl Run {
             backend: supervisor.backend_name,
             limits: supervisor.backend.limits(),
             outcome,
-            memory_kills,
+            limits_reached: supervisor.limits_reached().into_iter().map(|it| it.message).collect(),
             notes,
             problems,
             review,
@@ -197,7 +203,7 @@ impl Outcome {
             Self::Exited(status) => status,
             Self::TimedOut => 124,
             Self::Lost | Self::ChangesLost => 125,
-            Self::Killed | Self::OutOfMemory => KILLED,
+            Self::Killed | Self::OutOfMemory | Self::OutOfDisk => KILLED,
         }
     }
 
@@ -207,6 +213,7 @@ impl Outcome {
             Self::TimedOut => "timeout",
             Self::Killed => "killed",
             Self::OutOfMemory => "out_of_memory",
+            Self::OutOfDisk => "out_of_disk",
             Self::ChangesLost => "changes_lost",
             Self::Lost => "lost",
         }

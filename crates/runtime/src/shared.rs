@@ -21,6 +21,7 @@ pub fn runtime() -> io::Result<&'static Runtime> {
     if let Some(runtime) = SHARED.get() {
         return Ok(runtime);
     }
+    stockade_gateway::share_descriptors();
     let runtime = Builder::new_multi_thread().thread_keep_alive(FOR_EVER).enable_all().build()?;
     if let Err(spare) = SHARED.set(runtime) {
         spare.shutdown_background();

@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use crate::backend::Backend;
 use crate::environment::{self, Environment};
 use crate::known::{CommandMask, Uploads};
+use crate::limit_watch::Reachings;
 use crate::snapshots::{Origin, Snapshots};
 use crate::{Outcome, RuntimeError, policy_source};
 
@@ -34,6 +35,7 @@ pub(crate) struct Supervisor {
     pub state: Mutex<State>,
     /// Why the sandbox was ended from outside, if it was.
     pub ended_by: OnceLock<Outcome>,
+    pub reachings: Reachings,
     /// Outside `state`, which is held for as long as a guest takes to stop.
     pub is_paused: AtomicBool,
     pub ending: CancellationToken,

@@ -18,7 +18,6 @@ const OLDEST_KERNEL: (u32, u32) = (5, 19);
 const NAMESPACES: [&str; 7] = ["user", "net", "mnt", "pid", "ipc", "uts", "cgroup"];
 /// In the trial's synthetic range. Its network has no uplink in any case.
 const TRIAL_DESTINATION: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 99);
-const TRIAL_LIMITS: Limits = Limits { memory: Some(1 << 30), cpus: Some(1.0), processes: Some(64) };
 
 #[derive(Debug, Serialize)]
 pub struct Check {
@@ -65,7 +64,7 @@ pub fn examine(workspace: &Path) -> Vec<Check> {
         root: Root::Kernel,
         entries: Vec::new(),
     };
-    let trial = Starting::new(TRIAL_LIMITS).and_then(|starting| {
+    let trial = Starting::new(Limits::TRIAL).and_then(|starting| {
         checks.push(identity(starting.identity(), workspace));
         starting.finish(plan, &[])
     });

@@ -11,7 +11,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::jobs::TERMINALS_PER_OWNER;
 use crate::keys::Keys;
+use crate::listen::max_connections;
 use crate::monitoring::Metrics;
+use crate::peers::Peers;
 use crate::rate::{MAX_UNDER_WAY, Rates};
 use crate::sandboxes::{Pool, Registry};
 use crate::shares::{Shares, THREADS_PER_OWNER};
@@ -32,6 +34,7 @@ pub struct Shared {
     pub quotas: Quotas,
     pub ceiling: Ceiling,
     pub rates: Rates,
+    pub peers: Arc<Peers>,
     pub requests: Shares<MAX_UNDER_WAY>,
     pub threads: Shares<THREADS_PER_OWNER>,
     /// So that one owner's queue of builds holds up nobody else's.
@@ -56,6 +59,10 @@ impl App {
             quotas: settings.quotas,
             ceiling: Ceiling::load(&home, settings).map_err(ServeError::Setting)?,
             rates: Rates::new(settings.quotas.requests_per_second),
+            peers: Arc::new(Peers::new(
+                settings.quotas.connections_per_address.unwrap_or(max_connections() / 2),
+                settings.quotas.wrong_keys_a_minute,
+            )),
             requests: Shares::default(),
             threads: Shares::default(),
             builds: Shares::default(),

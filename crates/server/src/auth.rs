@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::extract::{FromRequestParts, MatchedPath, Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, Version, header};
+use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
@@ -14,6 +14,7 @@ use futures_util::StreamExt;
 
 use crate::jobs::TERMINAL_ROUTE;
 use crate::keys::OPERATOR;
+use crate::peers::Peer;
 use crate::rate::MAX_UNDER_WAY;
 use crate::shares::on_threads;
 use crate::{ApiError, App};
@@ -65,14 +66,11 @@ impl<S: Sync> FromRequestParts<S> for Operator {
 pub async fn require_key(State(app): State<App>, mut request: Request, next: Next) -> Response {
     let (caller, key) = match admit(&app, &request) {
         Ok(admitted) => admitted,
-        Err(error) => return turn_away(error, &request),
+        Err(error) => return error.into_response(),
     };
     let Some(place) = app.requests.try_take(&caller.owner) else {
         let message = format!("{MAX_UNDER_WAY} of your requests are under way. Let some end");
-        return turn_away(
-            ApiError::too_many(message).code("rate_limited").retry_after(1),
-            &request,
-        );
+        return ApiError::too_many(message).code("rate_limited").retry_after(1).into_response();
     };
     request.extensions_mut().insert(caller.clone());
     request.extensions_mut().insert(key.clone());
@@ -87,12 +85,6 @@ pub async fn require_key(State(app): State<App>, mut request: Request, next: Nex
         drop(place);
     };
     response.map(|body| Body::from_stream(body.into_data_stream().take_until(end)))
-}
-
-/// The body is left unread, which ends an HTTP/1 connection. A client must know not to reuse it.
-fn turn_away(error: ApiError, request: &Request) -> Response {
-    let ends = request.version() < Version::HTTP_2 && !request.body().is_end_stream();
-    (ends.then_some([(header::CONNECTION, "close")]), error).into_response()
 }
 
 /// Resolves once the key no longer works.
@@ -132,7 +124,12 @@ fn socket_key(request: &Request) -> Option<String> {
 fn admit(app: &App, request: &Request) -> Result<(Caller, KeyId), ApiError> {
     let presented = presented_key(request.headers()).map(String::from);
     let presented = presented.or_else(|| scan_password(request)).or_else(|| socket_key(request));
-    let key = app.keys.check(&presented.ok_or_else(no_key)?)?.ok_or_else(|| {
+    let key = app.keys.check(&presented.ok_or_else(no_key)?)?;
+    let may_try = |peer: &Peer| peer.may_try(key.as_ref().map(|key| &*key.key_id), Instant::now());
+    if !request.extensions().get().is_none_or(may_try) {
+        return Err(too_many_guesses(app));
+    }
+    let key = key.ok_or_else(|| {
         ApiError::unauthorized(
             "the API key is unknown or revoked. The operator makes one with `stockade key create`",
         )
@@ -143,6 +140,14 @@ fn admit(app: &App, request: &Request) -> Result<(Caller, KeyId), ApiError> {
         return Err(ApiError::too_many(message).code("rate_limited").retry_after(1));
     }
     Ok((Caller::new(&key.owner_id), KeyId(key.key_id)))
+}
+
+fn too_many_guesses(app: &App) -> ApiError {
+    let most = app.peers.wrong_keys_a_minute;
+    let message = format!(
+        "your address has sent over {most} wrong keys a minute. Wait, or raise --max-wrong-keys"
+    );
+    ApiError::too_many(message).code("rate_limited").retry_after(60u32.div_ceil(most))
 }
 
 fn no_key() -> ApiError {

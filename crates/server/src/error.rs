@@ -105,9 +105,10 @@ impl From<RuntimeError> for ApiError {
 
 impl From<AuditError> for ApiError {
     fn from(error: AuditError) -> Self {
-        match error.is_bad_input() {
-            true => Self::bad_request(error),
-            false => Self::unavailable(error).code("audit_unavailable"),
+        match error {
+            AuditError::QuotaSpent(_) => Self::conflict(error).code("over_quota"),
+            _ if error.is_bad_input() => Self::bad_request(error),
+            _ => Self::unavailable(error).code("audit_unavailable"),
         }
     }
 }

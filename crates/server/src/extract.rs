@@ -6,7 +6,6 @@ use std::time::Duration;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
-use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use serde::Serialize;
@@ -18,10 +17,8 @@ use crate::ApiError;
 
 pub const MAX_JSON_BYTES: u64 = 10 << 20;
 pub const MAX_UPLOAD_BYTES: u64 = 500 << 20;
-/// Up to this length, a body is read before its route runs.
-const SMALL_BODY_BYTES: u64 = 64 << 10;
 /// Between two pieces of a body.
-const BODY_PATIENCE: Duration = Duration::from_secs(60);
+pub const BODY_PATIENCE: Duration = Duration::from_secs(60);
 
 /// The content type is not looked at, and an empty body reads as `{}`.
 pub struct Json<T>(pub T);
@@ -71,21 +68,6 @@ impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T>
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
         let path = axum::extract::Path::from_request_parts(parts, state).await;
         path.map(|path| Self(path.0)).map_err(|fault| ApiError::bad_request(fault.body_text()))
-    }
-}
-
-/// Middleware. A reply that overtakes its request's body closes the connection unannounced, and
-/// the client's next request fails with it.
-pub async fn read_small_body(request: Request, next: Next) -> Response {
-    let length = request.body().size_hint().exact();
-    if !length.is_some_and(|length| (1..=SMALL_BODY_BYTES).contains(&length)) {
-        return next.run(request).await;
-    }
-    let (parts, body) = request.into_parts();
-    match tokio::time::timeout(BODY_PATIENCE, axum::body::to_bytes(body, usize::MAX)).await {
-        Ok(Ok(bytes)) => next.run(Request::from_parts(parts, bytes.into())).await,
-        Ok(Err(cause)) => ApiError::bad_request(cause).into_response(),
-        Err(cause) => ApiError::timeout(cause).into_response(),
     }
 }
 

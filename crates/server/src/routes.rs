@@ -51,8 +51,7 @@ fn keyed() -> OpenApiRouter<App> {
 }
 
 pub fn router(app: &App) -> Router {
-    let keyed = keyed().route_layer(from_fn(crate::extract::read_small_body));
-    let keyed = keyed.route_layer(from_fn_with_state(app.clone(), auth::require_key));
+    let keyed = keyed().route_layer(from_fn_with_state(app.clone(), auth::require_key));
     let keyed = keyed.route_layer(from_fn_with_state(app.clone(), console::check_browsers));
     let (router, document) = keyed.routes(routes!(health)).split_for_parts();
     let document = Bytes::from(openapi::complete(&document).to_string());
@@ -63,6 +62,7 @@ pub fn router(app: &App) -> Router {
         .method_not_allowed_fallback(async || {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
         })
+        .layer(from_fn(crate::bodies::keep_in_step))
         .layer(from_fn(crate::jobs::refusals_as_events))
         .layer(from_fn_with_state(app.clone(), logging::log_request))
         .with_state(app.clone())

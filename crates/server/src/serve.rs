@@ -89,9 +89,16 @@ pub fn serve(
     if is_exposed && tls.is_none() {
         tracing::warn!("keys will cross the network in the clear; add --tls-cert and --tls-key");
     }
+    if !app.ceiling.needs_vm && !stockade_sandbox::limits::has_memory_cgroup() {
+        tracing::warn!(
+            "no cgroup can be made here, so a sandbox's memory is measured, and can pass its limit \
+             for a moment; run the server as root, or under systemd with Delegate=yes"
+        );
+    }
     let connections = TaskTracker::new();
     let (router, stopping) = (routes::router(&app), app.stopping.clone());
-    let door = Door { router, tls, stopping, connections: connections.clone() };
+    let door =
+        Door { router, tls, stopping, peers: app.peers.clone(), connections: connections.clone() };
     let key = app.keys.first_operator_key()?.map(|made| made.api_key);
     tokio::spawn(door.accept(listener));
     sandboxes::start_upkeep(&app);

@@ -52,6 +52,10 @@ pub struct Quotas {
     pub lifetime: Duration,
     /// For each owner. Twice as many may come at once.
     pub requests_per_second: u32,
+    /// `None` is half of the server's.
+    pub connections_per_address: Option<usize>,
+    /// For each address.
+    pub wrong_keys_a_minute: u32,
     /// These three are for each owner.
     pub templates: usize,
     pub snapshots: usize,

@@ -44,16 +44,22 @@ pub async fn serve_udp(core: Arc<Core>, socket: UdpSocket) {
 }
 
 pub async fn serve_tcp(core: Arc<Core>, listener: TcpListener) {
-    accept_loop(listener, limits::DNS_CONNECTIONS, |mut stream, slot| {
-        let core = core.clone();
-        spawn_until(&core.control.new_cut(), async move {
-            let _ = stream.set_nodelay(true);
-            while let Ok(Some(())) = timeout(limits::DNS_IDLE, answer_one(&core, &mut stream)).await
-            {
-            }
-            drop(slot);
-        });
-    })
+    let slots = Arc::new(tokio::sync::Semaphore::new(limits::DNS_CONNECTIONS));
+    accept_loop(
+        listener,
+        || slots.clone().acquire_owned(),
+        |mut stream, slot| {
+            let core = core.clone();
+            spawn_until(&core.control.new_cut(), async move {
+                let _ = stream.set_nodelay(true);
+                while let Ok(Some(())) =
+                    timeout(limits::DNS_IDLE, answer_one(&core, &mut stream)).await
+                {
+                }
+                drop(slot);
+            });
+        },
+    )
     .await;
 }
 

@@ -146,7 +146,7 @@ pub(super) async fn uncompressed(
     sent: Bytes,
 ) -> Result<Bytes, Rejection> {
     let Some(decoder) = decoder(fields)? else { return Ok(sent) };
-    let mut body = decoded(Body::whole(sent), decoder);
+    let mut body = decoded(exchange, Body::whole(sent), decoder);
     let bytes = body.read_whole(limits::WHOLE_BODY_BYTES, &exchange.core().buffers).await;
     bytes.map_err(|error| match error {
         ReadError::Broken(cause) if cause.is::<DecodeError>() => unreadable(&cause),

@@ -11,6 +11,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 use hyper::body::{Body as HttpBody, Frame};
 use stockade_guard::{Decoder, SUPPORTED_ENCODINGS};
 
+use super::window::WindowCharge;
 use super::{Exchange, Stage};
 use crate::rejection::{Rejection, rule};
 use crate::web::body::{Body, BoxError, NextFrame};
@@ -40,7 +41,7 @@ impl Stage<Response<Body>> for Decode {
         exchange.reads_reply()
     }
 
-    async fn apply(_: &mut Exchange, reply: &mut Response<Body>) -> Result<(), Rejection> {
+    async fn apply(exchange: &mut Exchange, reply: &mut Response<Body>) -> Result<(), Rejection> {
         let unreadable = |reason: &dyn ToString| {
             Rejection::origin_fault(rule::REPLY_UNREADABLE, reason.to_string())
         };
@@ -59,14 +60,14 @@ impl Stage<Response<Body>> for Decode {
         forget_encoding(headers);
         if !reply.body().is_end_stream() {
             let body = std::mem::take(reply.body_mut());
-            *reply.body_mut() = decoded(body, decoder);
+            *reply.body_mut() = decoded(exchange, body, decoder);
         }
         Ok(())
     }
 }
 
-pub(super) fn decoded(body: Body, decoder: Decoder) -> Body {
-    Body::wrap(Decoding { body, decoder })
+pub(super) fn decoded(exchange: &Exchange, body: Body, decoder: Decoder) -> Body {
+    Body::wrap(Decoding { body, decoder, window: WindowCharge::new(&exchange.core().buffers) })
 }
 
 /// Drops the headers that describe a body's bytes as they were sent.
@@ -117,6 +118,7 @@ fn describes_encoded_bytes(name: &HeaderName) -> bool {
 struct Decoding {
     body: Body,
     decoder: Decoder,
+    window: WindowCharge,
 }
 
 impl HttpBody for Decoding {
@@ -127,7 +129,9 @@ impl HttpBody for Decoding {
         // A small input can expand for a long time without ever waiting on a socket.
         let turn = ready!(tokio::task::coop::poll_proceed(cx));
         loop {
-            if let Some(chunk) = self.decoder.next_chunk()? {
+            let (chunk, held) = (self.decoder.next_chunk()?, self.decoder.held_bytes());
+            self.window.raise_to(held).map_err(|rejection| rejection.reason)?;
+            if let Some(chunk) = chunk {
                 turn.made_progress();
                 return Poll::Ready(Some(Ok(Frame::data(chunk))));
             }

@@ -22,6 +22,7 @@ mod scrub;
 mod transform;
 mod upload;
 mod watch;
+mod window;
 
 pub use exchange::Exchange;
 use http::{Request, Response};

@@ -11,6 +11,7 @@ use stockade_guard::redact::{UploadError, UploadScan};
 use super::Exchange;
 use super::content::unreadable;
 use super::redact::{Reporter, inspect_fields};
+use super::window::WindowCharge;
 use crate::rejection::{Rejection, rule};
 use crate::web::body::Body;
 use crate::web::pump::{Pump, Pumped};
@@ -18,8 +19,18 @@ use crate::web::pump::{Pump, Pumped};
 pub(super) fn scanned(exchange: &Exchange, body: Body, scan: UploadScan) -> Body {
     let (reporter, stopped) = (exchange.reporter(), exchange.stopped.clone());
     let unread = body.size_hint().exact();
-    Upload { body, unread, scan: Some(scan), trailers: None, has_ended: false, reporter, stopped }
-        .into_body()
+    let window = WindowCharge::new(&exchange.core().buffers);
+    Upload {
+        body,
+        unread,
+        window,
+        scan: Some(scan),
+        trailers: None,
+        has_ended: false,
+        reporter,
+        stopped,
+    }
+    .into_body()
 }
 
 struct Upload {
@@ -28,6 +39,7 @@ struct Upload {
     unread: Option<u64>,
     /// Away while a chunk is being scanned.
     scan: Option<UploadScan>,
+    window: WindowCharge,
     trailers: Option<HeaderMap>,
     has_ended: bool,
     reporter: Reporter,
@@ -83,8 +95,9 @@ impl Upload {
         let (cleared, mut scan) =
             scanning.run(effort, move || (scan.push(data, is_last), scan)).await?;
         let report = scan.inspection.report();
+        let charged = self.window.raise_to(scan.decoder_bytes());
         self.scan = Some(scan);
-        self.reporter.tell(report).await?;
+        self.reporter.tell(report).await.and(charged)?;
         cleared.map_err(|error| match error {
             UploadError::Decode(_) => unreadable(&error),
             UploadError::Expands => {

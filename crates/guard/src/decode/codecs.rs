@@ -7,6 +7,9 @@ use zstd::stream::raw::{DParameter, Operation};
 /// 32 KiB, the largest that the format has.
 const DEFLATE_WINDOW_BITS: u8 = 15;
 
+/// 16 MiB, the largest that the format has without its extension.
+const BROTLI_WINDOW_BITS: u8 = 24;
+
 /// 8 MiB, the most that HTTP's `zstd` coding may use. The format itself allows gigabytes.
 const ZSTD_WINDOW_BITS: u32 = 23;
 
@@ -36,6 +39,15 @@ pub(super) fn named(name: &str) -> Option<(&'static str, Box<dyn Codec>)> {
         "zstd" => ("zstd", Box::new(Zstd(None))),
         _ => return None,
     })
+}
+
+/// The most that the codec of that usual name keeps of its output.
+pub(super) fn window_bytes(encoding: &str) -> usize {
+    match encoding {
+        "br" => 1 << BROTLI_WINDOW_BITS,
+        "zstd" => 1 << ZSTD_WINDOW_BITS,
+        _ => 1 << DEFLATE_WINDOW_BITS,
+    }
 }
 
 struct Gzip(Decompress);

@@ -21,6 +21,9 @@ pub const MAX_CHUNK_BYTES: usize = 32 * 1024;
 /// gigabytes of padding that the inner one discards, which would otherwise hold the thread.
 const MAX_BYTES_WITHOUT_OUTPUT: usize = 1024 * 1024;
 
+/// A codec fills its window before it hands any of it over, so it holds more than it has produced.
+const READ_AHEAD: usize = 16;
+
 /// How much of an unknown encoding's name an error repeats.
 const MAX_QUOTED_CHARS: usize = 32;
 
@@ -92,6 +95,14 @@ impl Decoder {
         }
     }
 
+    /// About how much memory its windows take by now.
+    pub fn held_bytes(&self) -> usize {
+        let held = |layer: &Layer| {
+            codecs::window_bytes(layer.encoding).min(layer.produced.saturating_mul(READ_AHEAD))
+        };
+        self.layers.iter().map(held).sum()
+    }
+
     /// Runs a layer only when those inside it are dry, so at most one chunk waits between any two.
     fn pull(&mut self) -> Result<Option<Bytes>, DecodeError> {
         self.scratch.resize(MAX_CHUNK_BYTES, 0);
@@ -121,6 +132,7 @@ struct Layer {
     codec: Box<dyn Codec>,
     input: VecDeque<Bytes>,
     started: bool,
+    produced: usize,
     /// The input so far ends where a stream does.
     ended: bool,
 }
@@ -130,7 +142,14 @@ impl Layer {
         let (encoding, codec) = codecs::named(name).ok_or_else(|| {
             DecodeError::Unsupported(name.chars().take(MAX_QUOTED_CHARS).collect())
         })?;
-        Ok(Self { encoding, codec, input: VecDeque::new(), started: false, ended: false })
+        Ok(Self {
+            encoding,
+            codec,
+            input: VecDeque::new(),
+            started: false,
+            produced: 0,
+            ended: false,
+        })
     }
 
     fn feed(&mut self, chunk: Bytes) {
@@ -159,6 +178,7 @@ impl Layer {
                 self.input.pop_front_if(|chunk| chunk.is_empty());
             }
             if step.produced > 0 {
+                self.produced += step.produced;
                 return Ok(Some(Bytes::copy_from_slice(&scratch[..step.produced])));
             }
             if step.consumed == 0 && !step.ended {

@@ -84,6 +84,11 @@ impl UploadScan {
         self.compressed.is_some()
     }
 
+    /// See [`Decoder::held_bytes`].
+    pub fn decoder_bytes(&self) -> usize {
+        self.compressed.as_ref().map_or(0, |compressed| compressed.decoder.held_bytes())
+    }
+
     /// Returns what may be sent now, unless the inspection's report has a blocker.
     pub fn push(&mut self, chunk: Bytes, is_last: bool) -> Result<Bytes, UploadError> {
         self.cleared_before = self.cleared;

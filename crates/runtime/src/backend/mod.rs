@@ -18,7 +18,7 @@ use stockade_sandbox::agent::{Command, Process, Streams};
 use stockade_sandbox::host_image::Shares;
 use stockade_sandbox::image::{Account, Image};
 use stockade_sandbox::limits::{Applied, Limits};
-use stockade_sandbox::namespace::Usage;
+use stockade_sandbox::namespace::{Sandbox, Usage};
 use stockade_sandbox::trace::Tracing;
 use stockade_sandbox::wall::{RaisedWall, WallPlan};
 use stockade_store::{Event, Home};
@@ -67,6 +67,11 @@ pub(crate) trait Backend: Send + Sync {
     fn usage(&self) -> Usage;
 
     fn disk_bytes(&self) -> u64;
+
+    /// Where the limits are the host's to watch. A VM's are its size.
+    fn namespaces(&self) -> Option<&Sandbox> {
+        None
+    }
 
     /// Whether a command may name its user.
     fn has_several_users(&self) -> bool;
@@ -197,7 +202,7 @@ fn account(image: &Image, settings: &SandboxSettings) -> Result<Account, Runtime
 
 fn limits(settings: &SandboxSettings) -> Limits {
     let processes = settings.processes.or(Some(DEFAULT_PROCESSES));
-    Limits { memory: settings.memory, cpus: settings.cpus, processes }
+    Limits { memory: settings.memory, cpus: settings.cpus, processes, disk: settings.disk }
 }
 
 impl Blueprint<'_> {

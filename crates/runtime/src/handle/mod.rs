@@ -11,14 +11,14 @@ use std::sync::Arc;
 
 use stockade_policy::{GuestUser, Policy};
 use stockade_sandbox::agent::{Command, Process, Streams};
-use stockade_sandbox::namespace::Usage;
+use stockade_sandbox::namespace::{Sandbox, Usage};
 use stockade_store::{Chain, Event, Home, Kind, Verdict};
 use tokio::net::UnixStream;
 
 use crate::environment::refuse_brokered;
 use crate::snapshots::{self, Snapshot};
 use crate::supervisor::Supervisor;
-use crate::{Outcome, RuntimeError, publish};
+use crate::{Outcome, Reached, RuntimeError, publish};
 pub use attached::{Attached, Pipe, ProcessControl};
 pub use files::{FileError, FileReader, Files};
 
@@ -143,9 +143,20 @@ impl SandboxHandle {
         self.0.backend.usage()
     }
 
-    /// What the guest has written. On an image that takes a walk over the files.
+    /// What the guest has written. It takes a walk over the files.
     pub fn disk_bytes(&self) -> u64 {
         self.0.backend.disk_bytes()
+    }
+
+    /// The limits that have stopped something, as of a moment ago. It does not block.
+    pub fn limits_reached(&self) -> Vec<Reached> {
+        self.0.limits_reached()
+    }
+
+    /// The same as of now, for explaining a command that has failed.
+    pub fn limits_behind_failure(&self) -> Vec<Reached> {
+        self.0.check_counters(true);
+        self.limits_reached()
     }
 
     /// Ends every command, and does not wait. Whoever holds the [`crate::Run`] must finish it.
@@ -160,7 +171,8 @@ impl SandboxHandle {
     /// Why the sandbox has ended, if it has. This also notices one that died by itself.
     pub fn ending(&self) -> Option<Outcome> {
         if self.0.ended_by.get().is_none() && !self.0.backend.is_alive() {
-            self.0.end(Outcome::Lost);
+            let kills = self.0.backend.namespaces().map_or(0, Sandbox::memory_kills);
+            self.0.end(if kills > 0 { Outcome::OutOfMemory } else { Outcome::Lost });
         }
         self.0.ended_by.get().copied()
     }

@@ -61,7 +61,7 @@ impl Cgroups {
             let settings = [("pids.max", count.to_string())];
             !holds("pids", &settings, &settings)
         });
-        this.fallback = Limits { memory, cpus, processes };
+        this.fallback = Limits { memory, cpus, processes, ..asked };
         this
     }
 
@@ -89,15 +89,26 @@ impl Cgroups {
     }
 
     pub fn memory_kills(&self) -> u64 {
+        let is_held = self.asked.memory.is_some() && self.fallback.memory.is_none();
+        if is_held {
+            self.counter(&["memory.events", "memory.oom_control"], "oom_kill ")
+        } else {
+            0
+        }
+    }
+
+    pub fn refused_processes(&self) -> u64 {
+        if self.fallback.processes.is_none() { self.counter(&["pids.events"], "max ") } else { 0 }
+    }
+
+    /// The number after `label`, in whichever of the files the groups have.
+    fn counter(&self, files: &[&str], label: &str) -> u64 {
         let groups = self.unified.iter().chain(self.legacy.iter().map(|(group, _)| group));
         groups
-            .filter(|_| self.asked.memory.is_some())
-            .flat_map(|group| {
-                ["memory.events", "memory.oom_control"].map(|file| group.path.join(file))
-            })
+            .flat_map(|group| files.iter().map(|file| group.path.join(file)))
             .flat_map(fs::read_to_string)
             .filter_map(|text| {
-                text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse::<u64>().ok())
+                text.lines().find_map(|line| line.strip_prefix(label)?.parse::<u64>().ok())
             })
             .sum()
     }

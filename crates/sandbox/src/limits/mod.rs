@@ -1,7 +1,9 @@
-//! Memory, CPU and process limits: by cgroup where one can be had, else by rlimit.
+//! Memory, CPU and process limits: by cgroup where one can be had, else by rlimit. What a sandbox
+//! writes is measured, by [`crate::namespace`].
 
 mod cgroup;
 mod hierarchy;
+mod reserving;
 
 use std::fmt;
 use std::io;
@@ -19,6 +21,8 @@ pub struct Limits {
     pub cpus: Option<f64>,
     /// Threads count too.
     pub processes: Option<u32>,
+    /// In bytes.
+    pub disk: Option<u64>,
 }
 
 /// One limit, and what enforces it.
@@ -35,6 +39,8 @@ pub enum Mechanism {
     Cgroup,
     Rlimit,
     Affinity,
+    /// The supervisor measures it, and ends the sandbox.
+    Meter,
     /// It is the size of the virtual machine.
     Vm,
     /// A VM's own kernel, which root inside can overrule.
@@ -42,12 +48,28 @@ pub enum Mechanism {
 }
 
 impl Limits {
+    /// Small ones, for finding out what this host can enforce.
+    pub(crate) const TRIAL: Self =
+        Self { memory: Some(1 << 30), cpus: Some(1.0), processes: Some(64), disk: None };
+
+    /// The size of each folder in memory, unless that is the kernel's usual half of the machine's.
+    pub(crate) fn scratch_bytes(&self) -> Option<u64> {
+        let fits = |bytes: &u64| {
+            let machine = rustix::system::sysinfo();
+            *bytes < machine.totalram * u64::from(machine.mem_unit) / 2
+        };
+        self.memory.into_iter().chain(self.disk.filter(fits)).min()
+    }
+
     /// Applies to the calling process and its descendants.
     pub(crate) fn apply_as_rlimits(&self) -> io::Result<()> {
         // Runtimes reserve far more address space than they use, so RLIMIT_AS would break them.
         lower(Resource::Data, self.memory)?;
         // It counts within the user namespace, so the user's other processes do not use it up.
         lower(Resource::Nproc, self.processes.map(u64::from))?;
+        if self.disk.is_some() {
+            reserving::forbid()?;
+        }
         if let Some(cpus) = self.cpus {
             let allowed = sched_getaffinity(None)?;
             // Starting at the current CPU spreads several sandboxes over the machine.
@@ -85,6 +107,7 @@ impl Limits {
                 fallback.processes.is_some(),
                 Mechanism::Rlimit,
             ),
+            applied("disk", self.disk.map(|bytes| bytes as f64), true, Mechanism::Meter),
         ]
         .into_iter()
         .flatten()
@@ -101,9 +124,10 @@ impl fmt::Display for Applied {
         }
         f.write_str(match self.by {
             Mechanism::Cgroup => " by cgroup",
-            Mechanism::Rlimit if self.limit == "memory" => " for each process by rlimit",
+            Mechanism::Rlimit if self.limit == "memory" => " by rlimit and meter",
             Mechanism::Rlimit => " by rlimit",
             Mechanism::Affinity => " by CPU affinity",
+            Mechanism::Meter => " by meter",
             Mechanism::Vm => "",
             Mechanism::Guest => " by the guest's kernel",
         })
@@ -113,6 +137,11 @@ impl fmt::Display for Applied {
 /// Removes the cgroups that killed supervisors left, as making one of each kind does.
 pub fn clear_leftovers() {
     drop(Cgroups::create(Limits::default()));
+}
+
+/// Whether the kernel would hold a whole sandbox to a memory limit here.
+pub fn has_memory_cgroup() -> bool {
+    Cgroups::create(Limits::TRIAL).left_to_rlimits().memory.is_none()
 }
 
 fn lower(resource: Resource, limit: Option<u64>) -> io::Result<()> {

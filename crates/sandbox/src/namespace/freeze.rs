@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::fs::{Dir, Mode, OFlags};
@@ -16,14 +17,14 @@ pub(super) struct Freezer {
     /// `cgroup.freeze`. Without it, signals do the work.
     cgroup_file: Option<PathBuf>,
     /// The sandbox's own /proc.
-    pub processes: OwnedFd,
+    processes: Arc<OwnedFd>,
     holds: usize,
     /// Jobs that were stopped already are not listed, so they stay stopped.
     stopped: Vec<u32>,
 }
 
 impl Freezer {
-    pub fn new(cgroup_file: Option<PathBuf>, processes: OwnedFd) -> Self {
+    pub fn new(cgroup_file: Option<PathBuf>, processes: Arc<OwnedFd>) -> Self {
         Self { cgroup_file, processes, holds: 0, stopped: Vec::new() }
     }
 

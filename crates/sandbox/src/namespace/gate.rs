@@ -27,8 +27,9 @@ pub(super) struct Orders {
     pub traced: Traced,
 }
 
-/// Never returns in a process that was started as a sandbox's gate, or as its file worker.
+/// Never returns in a process that was started as a sandbox's gate, file worker or meter.
 pub fn run_if_gate() {
+    super::meter::run_if_helper();
     let name = std::env::args_os().next().unwrap_or_default();
     let [is_gate, is_worker] =
         [GATE_NAME, FILE_WORKER_NAME].map(|ours| name.as_bytes() == ours.to_bytes());
@@ -63,7 +64,7 @@ fn set_up(channel: &Channel) -> Result<()> {
     if orders.own_uid_range {
         leave_host_root().step("drop root")?;
     }
-    let mut handles = trees.assemble(&orders.plan, orders.rlimits.memory, channel)?;
+    let mut handles = trees.assemble(&orders.plan, orders.rlimits.scratch_bytes(), channel)?;
     let broker_handles = confine::enter_guest(&orders, &handles[1])?;
     handles.extend(broker_handles);
     report(&handles.iter().map(AsFd::as_fd).collect::<Vec<_>>())

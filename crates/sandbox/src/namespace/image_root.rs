@@ -58,10 +58,6 @@ impl ImageRoot {
         matches!(self.owners, Owners::Several(_))
     }
 
-    pub fn changed_bytes(&self) -> u64 {
-        super::usage::bytes_below(&self.layer.path().join(CHANGES_FOLDER))
-    }
-
     /// Makes this the plan's root.
     pub fn install(&mut self, plan: &mut Plan, furnishing: Furnishing) {
         let name_of = |path: &Path| path.file_name().unwrap_or_default().to_owned();

@@ -11,6 +11,7 @@ mod freeze;
 mod gate;
 mod identity;
 mod image_root;
+mod meter;
 mod mount_calls;
 mod mounts;
 mod overlay;
@@ -53,6 +54,7 @@ use freeze::Freezer;
 pub use gate::run_if_gate;
 pub use identity::{Guest, HostIdentity};
 pub use image_root::ImageRoot;
+pub use meter::Reading;
 pub use overlay::OverlayHandle;
 use owners::Owners;
 pub use plan::{Content, Entry, Plan, Root};
@@ -88,6 +90,9 @@ pub struct Sandbox {
     child: Child,
     agent: Agent,
     freezer: Mutex<Freezer>,
+    /// The sandbox's own /proc.
+    processes: Arc<OwnedFd>,
+    written: meter::Written,
     cgroups: Cgroups,
     network_cookie: u64,
     overlay: Option<Arc<OverlayHandle>>,
@@ -208,7 +213,7 @@ impl Starting {
     ) -> io::Result<Sandbox> {
         let Self { child, channel, cgroups, identity, socket_guard, tracing } = self;
         let handles = &mut handles.into_iter();
-        let (terminals, processes) = (next_fd(handles)?, next_fd(handles)?);
+        let (terminals, processes) = (next_fd(handles)?, Arc::new(next_fd(handles)?));
         let overlay = orders.plan.is_layered().then(|| OverlayHandle::from_parts(handles));
         let overlay = overlay.transpose()?.map(Arc::new);
         if let Some(notifications) = handles.next() {
@@ -231,7 +236,9 @@ impl Starting {
         }
         Ok(Sandbox {
             agent: Agent::new(channel, terminals, identity.ids().0)?,
-            freezer: Mutex::new(Freezer::new(cgroups.freeze_file(), processes)),
+            freezer: Mutex::new(Freezer::new(cgroups.freeze_file(), processes.clone())),
+            processes,
+            written: meter::Written::default(),
             network_cookie: network_cookie(&wall.listeners.proxy)?,
             overlay,
             child,
@@ -256,7 +263,8 @@ impl Building {
         meanwhile();
         drop(last);
         let handles = starting.await_step().map_err(restrictions::explain)?;
-        let sandbox = starting.adopt(handles, &wall, &orders).step("take over the sandbox")?;
+        let mut sandbox = starting.adopt(handles, &wall, &orders).step("take over the sandbox")?;
+        sandbox.start_meter(&orders.plan, orders.rlimits.disk);
         Ok((sandbox, wall))
     }
 }
@@ -317,14 +325,7 @@ impl Sandbox {
     }
 
     pub fn usage(&self) -> Usage {
-        usage::measure(&self.freezer().processes)
-    }
-
-    /// What the files in a `Scratch` folder take.
-    pub fn scratch_bytes(&self, folder: &Path) -> u64 {
-        let root = format!("/proc/{}/root", self.child.pid());
-        let found = rustix::fs::statvfs(format!("{root}{}", folder.display()));
-        found.map_or(0, |found| found.f_blocks.saturating_sub(found.f_bfree) * found.f_frsize)
+        usage::measure(&self.processes)
     }
 
     /// If the plan had a `Layered` entry.

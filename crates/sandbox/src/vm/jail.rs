@@ -76,6 +76,7 @@ impl Jail {
             memory: Some(shape.memory + QEMU_MEMORY),
             cpus: order.cpu_time,
             processes: Some(shape.cpus + QEMU_THREADS),
+            disk: None,
         })?;
         let entries = entries(&order).step("find the VM's files")?;
         let (wall, address_rules) = order.network.unwrap_or((WallPlan::UNSERVED, &[]));

@@ -148,12 +148,22 @@ async fn kill(
 
 async fn result(served: &Served, job: &Job) -> Result<CommandResult, ApiError> {
     let exit = job.wait().await;
+    let reached = match exit {
+        Exit::Status(0) => Vec::new(),
+        _ => {
+            let handle = served.handle.clone();
+            crate::blocking(move || Ok(handle.limits_behind_failure())).await?
+        }
+    };
     let log = job.log.borrow();
     let (stdout, mut stderr) = (log.text(Outlet::Stdout), log.text(Outlet::Stderr));
     let dropped_bytes = log.dropped_bytes;
     if dropped_bytes > 0 {
         // Declaw's clients would not show the field.
         stderr += &format!("\nstockade: the first {dropped_bytes} bytes of output were dropped\n");
+    }
+    for reached in reached.iter().filter(|reached| reached.last >= job.started) {
+        stderr += &format!("stockade: {}\n", reached.message);
     }
     let error = match exit {
         _ if let Some(ended) = served.ended_error().filter(|_| exit.is_forced()) => ended,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use stockade_runtime::{Attached, Pipe, ProcessControl};
@@ -39,6 +39,7 @@ pub struct Job {
     pub id: u32,
     pub purpose: Purpose,
     pub cmd: String,
+    pub started: Instant,
     pub envs: BTreeMap<String, String>,
     pub(super) log: watch::Sender<Log>,
     control: Weak<ProcessControl>,
@@ -77,6 +78,7 @@ impl Jobs {
             control: Arc::downgrade(&control),
             input: Mutex::new(stdin.map(Arc::new).or(terminal.clone())),
             is_late: AtomicBool::new(false),
+            started: Instant::now(),
             id,
             purpose,
             cmd,

@@ -85,7 +85,7 @@ pub struct Info {
     pub started_at: Time,
     /// When it ended, or will time out.
     pub end_at: Time,
-    /// Such as `killed`, `timeout`, `out_of_memory`, `shutdown` or `lost`.
+    /// Such as `killed`, `timeout`, `out_of_memory`, `out_of_disk`, `shutdown` or `lost`.
     pub end_reason: Option<String>,
     pub warnings: Vec<String>,
     /// While it lives: `timeout`, `lifecycle`, `envs`, and the policy as it was asked for.

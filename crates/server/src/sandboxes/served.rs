@@ -65,6 +65,7 @@ impl Served {
             info.state = State::Paused;
         }
         info.warnings.clone_from(&self.terms.warnings);
+        info.warnings.extend(self.handle.limits_reached().into_iter().map(|it| it.message));
         info.echoed.clone_from(&self.terms.echoed);
         info.echoed.insert("timeout".into(), self.clock.borrow().timeout.as_secs().into());
         info.echoed.insert("lifecycle".into(), json!(self.terms.lifecycle));
@@ -217,7 +218,12 @@ impl App {
 }
 
 pub(super) fn killed(id: &str, reason: &str) -> ApiError {
-    ApiError::gone(format!("{id} has ended ({reason}). Create another")).code("sandbox_killed")
+    let remedy = match reason.strip_prefix("out_of_") {
+        Some(limit) => format!(", with a larger `sandbox.{limit}` in its policy"),
+        None => String::new(),
+    };
+    ApiError::gone(format!("{id} has ended ({reason}). Create another{remedy}"))
+        .code("sandbox_killed")
 }
 
 fn paused(id: &str) -> ApiError {

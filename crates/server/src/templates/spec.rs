@@ -45,11 +45,6 @@ impl BuildRequest {
         if BUILT_IN.contains(&&*self.alias) || self.alias == "host" {
             return Err(refused("alias", "that is the name of a built-in template"));
         }
-        if self.disk_mb.is_some_and(|size| size > 0) {
-            let reason =
-                "only a VM's disk has a size; leave it out, or set `sandbox.disk` in a policy";
-            return Err(refused("disk_mb", reason));
-        }
         let spec = &self.template;
         let TemplateSpec { dockerfile, start_cmd, .. } = spec.clone();
         if dockerfile.is_some()
@@ -72,7 +67,10 @@ impl BuildRequest {
     /// As keys of our `[sandbox]` table.
     pub fn limits(&self) -> impl Iterator<Item = (&'static str, Value)> + use<> {
         let cpus = self.cpu_count.filter(|count| *count > 0).map(|count| ("cpus", count.into()));
-        let memory = self.memory_mb.filter(|size| *size > 0);
-        cpus.into_iter().chain(memory.map(|size| ("memory", format!("{size}MiB").into())))
+        let size = |(key, size): (&'static str, Option<u32>)| {
+            size.filter(|size| *size > 0).map(|size| (key, format!("{size}MiB").into()))
+        };
+        let sizes = [("memory", self.memory_mb), ("disk", self.disk_mb)];
+        cpus.into_iter().chain(sizes.into_iter().filter_map(size))
     }
 }

@@ -201,6 +201,7 @@ impl Translation {
             tenant::check_expressions(&self.document)?;
         }
         app.ceiling.add_network(&mut self.document);
+        app.ceiling.add_default_limits(&mut self.document);
         let mut policy = self.compiled(&app.home)?;
         let asked = self.document.clone();
         app.ceiling.fit(&mut self.document, &policy, &mut self.warnings);

@@ -69,6 +69,12 @@ pub struct Args {
     /// Requests a second for each owner. Twice as many may come at once.
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..), help_heading = "Limits")]
     rate: u32,
+    /// The most connections from one address. Default: half of all that the server takes.
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Limits")]
+    max_per_address: Option<u32>,
+    /// The most wrong keys that one address may send in a minute.
+    #[arg(long, value_name = "N", default_value_t = 600, value_parser = value_parser!(u32).range(1..), help_heading = "Limits")]
+    max_wrong_keys: u32,
     /// The most templates that one owner may have.
     #[arg(long, value_name = "N", default_value_t = 20, help_heading = "Limits")]
     max_templates: usize,
@@ -136,6 +142,8 @@ impl Args {
                 sandboxes_per_owner: self.max_per_owner,
                 lifetime: self.max_lifetime,
                 requests_per_second: self.rate,
+                connections_per_address: self.max_per_address.map(|count| count as usize),
+                wrong_keys_a_minute: self.max_wrong_keys,
                 templates: self.max_templates,
                 snapshots: self.max_snapshots,
                 volumes: self.max_volumes,

@@ -140,6 +140,16 @@ impl Chain {
         self.0.queue.push(event, Waiter::Unhurried);
     }
 
+    /// Once it is, only the seal is stored.
+    pub fn is_quota_spent(&self) -> bool {
+        self.0.queue.is_quota_spent()
+    }
+
+    /// What [`Self::record`] then gives.
+    pub fn quota_error(&self) -> AuditError {
+        self.0.queue.quota_error()
+    }
+
     /// Stores what is queued, then `last` and the final checkpoint. Blocks. Later events fail.
     pub fn seal(&self, last: Event) -> Result<Tally, AuditError> {
         self.0.stop_writer().ok_or(AuditError::Closed)?.seal(last, &self.0.queue)

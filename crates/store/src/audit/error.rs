@@ -25,7 +25,11 @@ pub enum AuditError {
     NameInUse(String),
     #[error("the audit log has no sandbox `{}`; `stockade ps --all` lists them", escape(.0))]
     UnknownSandbox(String),
-    #[error("this sandbox has used its audit quota of {0} bytes; start a new sandbox")]
+    #[error(
+        "this sandbox has used its audit quota of {} MiB, so its actions are refused; start a new \
+         one, with a larger `audit.quota` in its policy",
+        .0 >> 20
+    )]
     QuotaSpent(u64),
     #[error("the audit log cannot keep up with this sandbox; try again")]
     Backlog,

@@ -53,6 +53,7 @@ struct State {
     /// Events that were turned away or failed, and that the log does not mention yet.
     lost: u64,
     closed: bool,
+    is_quota_spent: bool,
     /// Some waiting event is to be stored at once.
     hurried: bool,
     /// Waking costs a system call, which a busy writer does not need.
@@ -70,8 +71,10 @@ impl Queue {
         let mut state = self.state();
         let refusal = if state.closed {
             AuditError::Closed
-        } else if state.quota_used + bytes as u64 > self.limits.quota_bytes {
-            AuditError::QuotaSpent(self.limits.quota_bytes)
+        } else if state.is_quota_spent || state.quota_used + bytes as u64 > self.limits.quota_bytes
+        {
+            self.announce_spent_quota(&mut state);
+            self.quota_error()
         } else if state.waiting_bytes + bytes > self.limits.queue_bytes {
             AuditError::Backlog
         } else {
@@ -105,6 +108,29 @@ impl Queue {
         if asleep {
             self.changed.notify_one();
         }
+    }
+
+    pub fn is_quota_spent(&self) -> bool {
+        self.state().is_quota_spent
+    }
+
+    pub fn quota_error(&self) -> AuditError {
+        AuditError::QuotaSpent(self.limits.quota_bytes)
+    }
+
+    /// One event beyond the quota says why the chain falls silent.
+    fn announce_spent_quota(&self, state: &mut State) {
+        if mem::replace(&mut state.is_quota_spent, true) {
+            return;
+        }
+        let notice = Event::new(Kind::Sandbox, Verdict::Flag, "limit.audit")
+            .detail("limit", self.limits.quota_bytes)
+            .detail("reason", self.quota_error().to_string());
+        let notice = BoundedEvent::new(notice);
+        state.quota_used += notice.bytes() as u64;
+        state.waiting.push((notice, Waiter::Nobody));
+        state.hurried = true;
+        self.changed.notify_one();
     }
 
     /// The writer stores what is waiting and stops.

@@ -59,7 +59,8 @@ pub async fn screened(
     let Some(turns) = scanning.run(effort, read).await? else {
         if must_be_json && examiner.enforces() {
             let reason = "a model request must be checked, and this one cannot be read as JSON";
-            return Err(Rejection::refused(rule::BODY_UNREADABLE, reason));
+            return Err(Rejection::refused(rule::BODY_UNREADABLE, reason)
+                .remedy("send valid JSON, of at most 128 levels and a million values"));
         }
         return Ok(None);
     };

@@ -40,11 +40,10 @@ pub(super) fn begin(
     home: &Home,
     settings: &SandboxSettings,
 ) -> Result<Box<dyn Starting>, RuntimeError> {
-    if settings.disk.is_some() || settings.emulate {
-        let flag = if settings.emulate { "--emulate" } else { "--disk" };
+    if settings.emulate {
         return Err(RuntimeError::refused(
-            format!("{flag} is a setting of VMs, and this would be a namespace sandbox"),
-            format!("Add --isolation vm, or leave out {flag}."),
+            "--emulate is a setting of VMs, and this would be a namespace sandbox",
+            "Add --isolation vm, or leave out --emulate.",
         ));
     }
     let limits = super::limits(settings);
@@ -101,10 +100,11 @@ impl Backend for Running {
     }
 
     fn disk_bytes(&self) -> u64 {
-        match &self.files {
-            Files::Image(root) => root.changed_bytes(),
-            Files::Host(files) => files.bytes(&self.sandbox),
-        }
+        self.sandbox.written_bytes()
+    }
+
+    fn namespaces(&self) -> Option<&Sandbox> {
+        Some(&self.sandbox)
     }
 
     fn has_several_users(&self) -> bool {

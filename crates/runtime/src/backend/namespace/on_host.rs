@@ -72,10 +72,6 @@ impl Starting for OnHost {
 }
 
 impl HostFiles {
-    pub fn bytes(&self, sandbox: &Sandbox) -> u64 {
-        self.own.iter().map(|(_, folder)| sandbox.scratch_bytes(folder)).sum()
-    }
-
     pub fn save(&self, sandbox: &Sandbox, saved: &Path) -> Result<(), RuntimeError> {
         self.own.iter().try_for_each(|(name, folder)| {
             let out = File::create(saved.join(name)).map_err(RuntimeError::io("save the files"))?;

@@ -59,6 +59,7 @@ pub(super) fn run(
             }
             (_, Outcome::Exited(status)) => format!("it exited with {status}"),
             (_, Outcome::TimedOut) => "it timed out".into(),
+            (_, Outcome::OutOfDisk | Outcome::OutOfMemory) => summary.limits_reached.join(". "),
             _ => "its sandbox was ended".into(),
         };
         let remedy = match summary.tally.is_ok_and(|tally| tally.refused() > 0) {

@@ -9,7 +9,20 @@ use crate::translate::items;
 /// Keys by which a scanner reads or refuses less.
 const NARROWING: [&str; 4] = ["hosts", "skip_hosts", "only_hosts", "waive"];
 
+/// For a sandbox whose request and ceiling set none. They are a VM's usual size.
+const DEFAULT_LIMITS: [(&str, &str); 2] = [("memory", "2GiB"), ("disk", "20GiB")];
+
 impl Ceiling {
+    /// No served sandbox is without these limits.
+    pub fn add_default_limits(&self, document: &mut Value) {
+        for (key, value) in DEFAULT_LIMITS {
+            let has_own = self.file.as_ref().is_some_and(|it| it.has(&format!("/sandbox/{key}")));
+            if !has_own && document["sandbox"][key].is_null() {
+                document["sandbox"][key] = value.into();
+            }
+        }
+    }
+
     /// `asked` is `document`, compiled.
     pub fn fit(&self, document: &mut Value, asked: &Policy, warnings: &mut Vec<String>) {
         if self.needs_vm && asked.sandbox.isolation == Isolation::Auto {

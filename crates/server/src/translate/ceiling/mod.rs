@@ -40,12 +40,11 @@ impl Ceiling {
         let judge = settings.judge.as_ref().map(|judge| json!(judge));
         let file = settings.ceiling.as_ref().map(|path| Limits::read(home, path)).transpose()?;
         let isolation = file.as_ref().map(|file| file.policy.sandbox.isolation);
-        // Only a VM's disk has a size.
-        let limits_disk = file.as_ref().is_some_and(|file| file.policy.sandbox.disk.is_some());
-        let needs_vm = settings.needs_vm || limits_disk || isolation == Some(Isolation::Vm);
+        let needs_vm = settings.needs_vm || isolation == Some(Isolation::Vm);
         if needs_vm && isolation == Some(Isolation::Namespace) {
             return Err(
-                "the ceiling has isolation = \"namespace\", but `disk` or --min-isolation vm needs a VM".into()
+                "the ceiling has isolation = \"namespace\", but --min-isolation vm needs a VM"
+                    .into(),
             );
         }
         if let Some(judge) = &judge {

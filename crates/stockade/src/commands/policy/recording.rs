@@ -5,7 +5,8 @@ use stockade_policy::AuditSettings;
 use super::rows::Row;
 
 pub fn settings(audit: &AuditSettings) -> Vec<Row> {
-    let AuditSettings { processes, files, reads, max_events, capture, capture_limit } = *audit;
+    let AuditSettings { processes, files, reads, max_events, capture, capture_limit, quota } =
+        *audit;
     let lines = [
         (!processes, "programs that start are NOT recorded".into()),
         (!files, "files that change are NOT recorded".into()),
@@ -15,6 +16,7 @@ pub fn settings(audit: &AuditSettings) -> Vec<Row> {
             format!("at most {max_events} process or file events of each sort"),
         ),
         (capture, format!("packets are captured, up to {} MiB", capture_limit >> 20)),
+        (quota.is_some(), format!("the log takes at most {} MiB", quota.unwrap_or(0) >> 20)),
     ];
     lines.into_iter().filter(|(applies, _)| *applies).map(|(_, line)| ("audit", line)).collect()
 }

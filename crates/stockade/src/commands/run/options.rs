@@ -86,7 +86,7 @@ pub struct Options {
     /// The most CPUs, such as 1.5.
     #[arg(long, value_name = "COUNT", help_heading = "Limits")]
     cpus: Option<String>,
-    /// The size of a VM's disk. Default: 20GiB.
+    /// The most that the sandbox may write. Default: 20GiB in a VM, else no limit.
     #[arg(long, value_name = "SIZE", help_heading = "Limits")]
     disk: Option<String>,
     /// The most processes and threads. Default: 4096.

@@ -16,6 +16,7 @@ pub fn describe(summary: &Summary) -> String {
         Outcome::TimedOut => "timed out".into(),
         Outcome::Killed => "was killed".into(),
         Outcome::OutOfMemory => "ran out of memory".into(),
+        Outcome::OutOfDisk => "ran out of disk".into(),
         Outcome::ChangesLost => "lost changes".into(),
         Outcome::Lost => "was lost".into(),
     };
@@ -31,7 +32,8 @@ pub fn describe(summary: &Summary) -> String {
 
 /// What is said even with `--quiet`.
 pub fn problem(summary: &Summary) -> Option<String> {
-    let others = summary.problems.iter().map(|problem| escape(problem));
+    let others =
+        summary.problems.iter().chain(&summary.limits_reached).map(|problem| escape(problem));
     let lines: Vec<String> = others.chain(main_problem(summary)).collect();
     (!lines.is_empty()).then(|| lines.join("\n  "))
 }
@@ -42,10 +44,6 @@ fn main_problem(summary: &Summary) -> Option<String> {
         Ok(Tally { unrecorded: count @ 1.., .. }) => {
             Some(format!("{} could not be written to the audit log", counted(*count, "event")))
         }
-        Ok(_) if summary.memory_kills > 0 => Some(
-            "the kernel killed a process for passing the memory limit; raise it with --memory"
-                .into(),
-        ),
         Ok(_) if summary.outcome == Outcome::Lost => {
             Some("the sandbox ended before its command did".into())
         }
