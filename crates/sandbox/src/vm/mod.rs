@@ -42,3 +42,9 @@ pub fn check_host() -> Result<(), crate::SandboxError> {
     disk::find_formatter()?;
     crate::wall::tap::open_device().map(drop)
 }
+
+/// The records of a kit and of a saved VM, as the first release wrote them.
+#[cfg(test)]
+fn stored_v1() -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/vm-v1")
+}

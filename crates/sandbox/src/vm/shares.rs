@@ -178,3 +178,11 @@ impl Read for Paced {
         (&self.stream).read(buffer).inspect(|length| self.bytes += *length as u64)
     }
 }
+
+#[test]
+fn trees_of_version_1_are_read_whole() {
+    let Trees(trees) = Trees::load(&super::stored_v1()).unwrap();
+    let stored = std::fs::read_to_string(super::stored_v1().join(TREES_FILE)).unwrap();
+    assert_eq!(trees[0].baseline.source(), Path::new("/mnt"));
+    assert_eq!(serde_json::to_string(&trees).unwrap(), stored);
+}

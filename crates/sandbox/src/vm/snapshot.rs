@@ -181,3 +181,13 @@ fn sizes(folder: &Path) -> io::Result<[u64; 4]> {
     let [memory, state, disk, image] = FILES.map(|name| folder.join(name).metadata());
     Ok([memory?.len(), state?.len(), disk?.len(), image?.len()])
 }
+
+#[test]
+fn a_manifest_of_version_1_is_read_and_its_guest_is_understood() {
+    let stored = std::fs::read(super::stored_v1().join(MANIFEST_FILE)).unwrap();
+    let Manifest { version, maker, shape, sizes } = serde_json::from_slice(&stored).unwrap();
+    assert_eq!((version, maker.accelerator, shape.cpus), (1, Accelerator::Tcg, 2));
+    assert_eq!([sizes[0], sizes[2]], [shape.memory, shape.disk]);
+    // The agent of that release lives on in the saved memory, so its protocol must stay spoken.
+    assert_eq!(maker.protocol, protocol::VERSION);
+}

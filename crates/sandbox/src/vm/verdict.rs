@@ -73,3 +73,9 @@ impl KvmVerdict {
         qemu.check_for_kvm()
     }
 }
+
+#[test]
+fn a_verdict_of_version_1_is_read() {
+    let verdict = KvmVerdict::read(&super::stored_v1()).unwrap();
+    assert_eq!(verdict, Some(KvmVerdict { version: 1, failure: None }));
+}

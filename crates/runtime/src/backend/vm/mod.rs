@@ -120,3 +120,10 @@ impl Occupant {
             .map_err(RuntimeError::io("read the saved VM's account"))
     }
 }
+
+#[test]
+fn an_occupant_of_version_1_is_read() {
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/vm-v1");
+    let Account { uid, gid, .. } = Occupant::load(&stored).unwrap().account;
+    assert_eq!((uid, gid), (1000, 1000));
+}

@@ -180,3 +180,17 @@ fn sweep(folder: &Path, in_use: &[PathBuf]) {
         }
     }
 }
+
+#[test]
+fn a_kit_of_version_1_is_read() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::copy(super::stored_v1().join(MANIFEST), folder.path().join(MANIFEST)).unwrap();
+    assert!(Manifest::read(folder.path()).unwrap().is_none(), "its kernel is missing");
+
+    let id = "91c618100c629717e01b7767b4e6191b2b72076522ec8daa5592c2fcf3fb5cb3";
+    for part in ["kernel", "modules"] {
+        fs::write(folder.path().join(format!("{part}-{id}")), "").unwrap();
+    }
+    let kit = Manifest::read(folder.path()).unwrap().unwrap().into_kit(folder.path());
+    assert_eq!((&*kit.kernel_id, &*kit.kernel_release), (id, "6.1.0-59-cloud-amd64"));
+}
