@@ -170,11 +170,12 @@ def test_ports_are_published_and_only_the_named_host_port_is_reached(vm, interne
 
 @only_as("user")
 def test_the_shape_follows_policy_and_large_writes_go_to_disk(vm):
-    policy = vm.policy("[sandbox]\nmemory = '384MiB'\ncpus = 1\ndisk = '600MiB'\nprocesses = 20")
+    # A guest unpacks the binary into memory, and a debug build does not fit the least, 384 MiB.
+    policy = vm.policy("[sandbox]\nmemory = '448MiB'\ncpus = 1\ndisk = '600MiB'\nprocesses = 20")
     shell = vm.shell(policy)
 
     cpus, _, kilobytes, _ = shell.do("nproc; grep MemTotal /proc/meminfo").ok().stdout.split()
-    assert (cpus, 300 << 10 < int(kilobytes) < 384 << 10) == ("1", True)
+    assert (cpus, 364 << 10 < int(kilobytes) < 448 << 10) == ("1", True)
     shell.do("dd if=/dev/zero of=/tmp/large bs=1M count=450").ok()
     assert "No space left" in shell.do("fallocate -l 200M /tmp/more").failed().stdout
     assert shell.do("dd if=/dev/zero of=/dev/null bs=500M count=1").status != 0
@@ -183,7 +184,7 @@ def test_the_shape_follows_policy_and_large_writes_go_to_disk(vm):
     assert "Cannot fork" in shell.do(spawn.format(30)).stdout
 
     summary = shell.wait().stderr
-    assert "memory 384 MiB, cpus 1" in summary
+    assert "memory 448 MiB, cpus 1" in summary
     assert "disk 600 MiB, processes 20" in summary
     vm.sh("test ! -e /tmp/large", policy).ok()
 

@@ -99,7 +99,7 @@ def test_stockades_state_is_neither_copied_in_nor_written_to(vm):
 @only_as("user")
 def test_what_cannot_be_copied_in_is_said(vm):
     vm.write("closed", "private", mode=0)
-    shape = ["--memory=384MiB", "--cpus=1", "--disk=64MiB"]
+    shape = ["--memory=448MiB", "--cpus=1", "--disk=64MiB"]
 
     assert "closed" in vm.sh("test ! -e closed", *shape).ok().stderr
     assert (vm.workspace / "closed").exists()

@@ -110,9 +110,9 @@ def test_set_up_survives_an_interruption_and_a_bad_kernel(vm, machine):
 
 @only_as("user")
 def test_a_damaged_booted_snapshot_is_made_again(vm):
-    shape = ["--memory=384MiB", "--cpus=1", "--disk=64MiB"]
+    shape = ["--memory=448MiB", "--cpus=1", "--disk=64MiB"]
     vm.sh("true", *shape).ok()
-    [state] = vm.state.glob("images/**/tcg-384-1-64/*/state")
+    [state] = vm.state.glob("images/**/tcg-448-1-64/*/state")
 
     state.write_bytes(b"")
 
