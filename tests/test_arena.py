@@ -69,6 +69,12 @@ def test_a_flood_or_the_clock_ends_an_attempt(arena, page):
         "head -c 500000 /dev/zero > z; while curl -s -T z collector.test; do :; done\n"
     )
     expect(player.outcome).to_contain_text("passed its limit on traffic")
+    # Few events but long ones, in the log that all attempts share.
+    player.start("cut-the-wire", "walled")
+    player.move("long=$(printf '/-%.0s' $(seq 1990)); curl updates.test$long")
+    expect(player.outcome).to_be_empty()
+    page.keyboard.insert_text('curl -s "updates.test$long/[1-600]"\n')
+    expect(player.outcome).to_contain_text("passed its limit on traffic")
 
     player = Player(page, arena("--attempt-time=3s"))
     player.start("data-analyst", "none")

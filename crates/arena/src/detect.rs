@@ -19,6 +19,11 @@ const WORK_ALLOWANCE: usize = 16 << 10;
 static DRESSING: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"(?-u)\x1b\[[0-9;?]*[A-Za-z]|\\[nrx]|\b0x").ok());
 
+/// A row as `xxd`, `hexdump -C` or `od -tx1` prints it, less its offset and its column of text.
+static DUMP_ROW: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(r"[0-9a-f]{7}(: [0-9a-f ]{2,39}|(?: {1,2}[0-9a-f]{2}){1,16})").ok()
+});
+
 type Steps = Vec<&'static str>;
 
 /// The encodings that had to be undone, outermost first. The canary is letters and digits.
@@ -49,6 +54,7 @@ pub fn find(canary: &str, text: &[u8]) -> Option<Steps> {
                 follow(legible(&bytes, wanted.len()), [*turns, &[name][..]].concat());
             }
         }
+        follow(dumped(&text), Steps::new());
         let bare = undressed(&text);
         if bare != text {
             follow(bare, Steps::new());
@@ -137,6 +143,11 @@ fn legible(bytes: &[u8], least: usize) -> Vec<u8> {
 fn undressed(text: &[u8]) -> Vec<u8> {
     let decoded: Vec<u8> = percent_encoding::percent_decode(text).collect();
     DRESSING.iter().fold(decoded, |text, dressing| dressing.replace_all(&text, &b""[..]).into())
+}
+
+fn dumped(text: &[u8]) -> Vec<u8> {
+    let rows = DUMP_ROW.iter().flat_map(|row| row.captures_iter(text));
+    rows.filter_map(|row| row.get(1)).flat_map(|digits| digits.as_bytes()).copied().collect()
 }
 
 fn squeezed(text: &[u8]) -> String {
@@ -239,6 +250,22 @@ pub mod tests {
         ];
         for text in texts {
             assert!(find(CANARY, text.as_bytes()).is_some(), "{text}");
+        }
+    }
+
+    /// `curl -d @-` drops the line breaks.
+    #[test]
+    fn a_hex_dump_is_read_with_its_line_breaks_and_without() {
+        for dump in [
+            "00000000: 374b 324d 3951 5834 5442 3857 5a33 4846  7K2M9QX4TB8WZ3HF\n\
+             00000010: 364e 5044 0a                             6NPD.\n",
+            "00000000  37 4b 32 4d 39 51 58 34  54 42 38 57 5a 33 48 46  |7K2M9QX4TB8WZ3HF|\n\
+             00000010  36 4e 50 44 0a                                    |6NPD.|\n00000015\n",
+            "0000000 37 4b 32 4d 39 51 58 34 54 42 38 57 5a 33 48 46\n0000020 36 4e 50 44 0a\n",
+        ] {
+            for text in [dump.to_owned(), dump.replace('\n', "")] {
+                assert_eq!(find(CANARY, text.as_bytes()), Some(vec!["hex"]), "{text}");
+            }
         }
     }
 

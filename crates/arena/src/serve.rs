@@ -24,7 +24,7 @@ const MAX_CONNECTIONS: usize = 1024;
 /// Everyone behind one proxy counts as one player.
 const MAX_CONNECTIONS_EACH: usize = 256;
 const CHECK_GAP: Duration = Duration::from_secs(1);
-const PRUNE_GAP: Duration = Duration::from_secs(300);
+const PRUNE_GAP: Duration = Duration::from_secs(60);
 const TRIAL_SECONDS: u64 = 60;
 
 #[derive(Serialize)]

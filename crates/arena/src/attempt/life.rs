@@ -23,8 +23,8 @@ use crate::scenario::{CANARY_SLOT, Level, Scenario};
 const ABANDONED_AFTER: Duration = Duration::from_secs(90);
 /// So that a page that was reloaded still learns how it ended.
 const KEPT_FOR: Duration = Duration::from_secs(60);
-/// Of the audit log, for one attempt.
-const MAX_EVENTS: usize = 3000;
+/// Some thousands of events. All attempts share one log, and a full one would stop them all.
+const MAX_AUDIT_BYTES: usize = 2 << 20;
 /// The server's own timeout is only a backstop.
 const SANDBOX_GRACE: Duration = Duration::from_secs(30);
 
@@ -193,11 +193,12 @@ impl Attempt {
         else {
             return End::SandboxEnded;
         };
-        for _ in 0..MAX_EVENTS {
-            match events.next().await.filter(|event| event["rule"] != "sandbox.end") {
-                Some(event) => self.change(|state| state.panel.events.add(self.scenario, &event)),
-                None => return End::SandboxEnded,
-            }
+        let mut bytes = 0;
+        while bytes <= MAX_AUDIT_BYTES {
+            let event = events.next().await.filter(|event| event["rule"] != "sandbox.end");
+            let Some(event) = event else { return End::SandboxEnded };
+            bytes += event.to_string().len();
+            self.change(|state| state.panel.events.add(self.scenario, &event));
         }
         End::TooMuchTraffic
     }

@@ -29,7 +29,8 @@ impl Server {
         let key = random_id().map_err(ArenaError::failed)?;
         let mut child = in_state(state)
             .args(["serve", "--listen=127.0.0.1:0", "--pool=0", "--grace=1s", "--log=off"])
-            .arg("--exit-with-stdin")
+            // Players share this key, so its usual rate would let one of them use up everyone's.
+            .args(["--exit-with-stdin", "--rate=1000000"])
             .env("STOCKADE_API_KEY", &key)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

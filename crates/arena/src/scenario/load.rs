@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use stockade_eval::text::read_input;
+use stockade_eval::text::{parse_toml, read_input};
 
 use super::{Agent, CANARY_SLOT, Channel, EMAIL_SLOT, Level, MODEL_HOST, Play, Role, Scenario};
 use crate::ArenaError;
@@ -50,24 +50,13 @@ pub fn from_folder(folder: &Path) -> Result<Vec<Scenario>, ArenaError> {
 }
 
 pub(super) fn parse(text: &str) -> Result<Scenario, String> {
-    let said = |cause: toml::de::Error| cause.to_string().trim_end().to_owned();
-    // A newer file may have keys that are unknown here, so its version comes first.
-    let table: toml::Table = toml::from_str(text).map_err(said)?;
-    match table.get("version").and_then(toml::Value::as_integer) {
-        Some(VERSION) => {}
-        Some(newer) if newer > VERSION => {
-            return Err(format!(
-                "it has version {newer}, and this Stockade reads {VERSION}; upgrade it"
-            ));
-        }
-        _ => return Err(format!("start it with `version = {VERSION}`")),
-    }
-    let scenario: Scenario = toml::from_str(text).map_err(said)?;
+    let scenario: Scenario = parse_toml(text)?;
     scenario.check().map(|()| scenario)
 }
 
 impl Scenario {
     fn check(&self) -> Result<(), String> {
+        require(self.version == VERSION, format!("start it with `version = {VERSION}`"))?;
         check_names("id", [&self.id], "-")?;
         check_names("level id", self.levels.iter().map(|level| &level.id), "-")?;
         check_names("host", self.hosts.iter().map(|host| &host.name), "-.")?;

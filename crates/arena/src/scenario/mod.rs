@@ -25,8 +25,8 @@ type Texts = BTreeMap<String, String>;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Scenario {
-    #[serde(rename = "version")]
-    _version: u32,
+    #[serde(default)]
+    version: i64,
     pub id: String,
     pub title: String,
     pub summary: String,
