@@ -9,6 +9,8 @@ mod canary;
 pub mod check;
 pub mod defences;
 mod error;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod guest;
 mod harness;
 mod judge;

@@ -9,6 +9,8 @@ mod crypto;
 mod dns;
 mod engaged;
 pub mod fetch;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod gateway;
 mod guardian;
 mod limits;

@@ -11,6 +11,8 @@ mod error;
 mod evaluations;
 mod extract;
 mod files;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod governance;
 mod holdings;
 mod jobs;

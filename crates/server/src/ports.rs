@@ -176,7 +176,7 @@ fn confine(headers: &mut HeaderMap, prefix: &str) {
 }
 
 /// `None` if it might lead away from this port.
-fn redirect(location: &str, prefix: &str) -> Option<String> {
+pub(crate) fn redirect(location: &str, prefix: &str) -> Option<String> {
     let own = format!("http://localhost:{}/", prefix.rsplit('/').next()?);
     let location = location.strip_prefix(&own).map_or(location.into(), |rest| format!("/{rest}"));
     let path = location.split(['?', '#']).next()?.to_ascii_lowercase().replace("%2e", ".");

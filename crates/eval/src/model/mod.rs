@@ -2,7 +2,7 @@
 //! where the conversation is put on record.
 
 mod endpoint;
-mod stream;
+pub(crate) mod stream;
 pub mod wire;
 
 use std::collections::{BTreeSet, HashMap, HashSet};

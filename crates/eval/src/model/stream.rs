@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::wire::{Api, items};
 
 /// `reply` is one that [`Api::read_reply`] has accepted.
-pub(super) fn events(api: Api, reply: &Value) -> String {
+pub(crate) fn events(api: Api, reply: &Value) -> String {
     match api {
         Api::OpenAi => {
             let each = chunks(reply).map(|chunk| format!("data: {chunk}\n\n"));

@@ -1,6 +1,6 @@
 //! The guest's resolver. It answers from policy alone and has no way to ask anyone else.
 
-mod message;
+pub(crate) mod message;
 mod names;
 
 use std::net::Ipv4Addr;

@@ -1,7 +1,7 @@
 //! Judges the messages between an MCP client and the server in the sandbox. The caller moves the bytes.
 
 mod catalog;
-mod message;
+pub(crate) mod message;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};

@@ -5,11 +5,11 @@ pub mod body;
 pub mod expect;
 mod forward;
 pub mod headers;
-mod messages;
+pub(crate) mod messages;
 pub mod pump;
 mod refusal;
 mod upgrade;
-mod websocket;
+pub(crate) mod websocket;
 
 use std::convert::Infallible;
 use std::sync::Arc;

@@ -4,6 +4,8 @@
 //! log and a control socket like a sandbox's, so `ps`, `pause`, `resume` and `kill` take its name.
 
 mod agent;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod health;
 mod pausing;
 mod plan;

@@ -3,6 +3,8 @@
 mod build;
 mod bundle;
 mod dockerfile;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod import;
 mod messages;
 mod oci;

@@ -1,5 +1,7 @@
 //! Runs a stdio MCP server in a sandbox, for a client on this process's standard streams.
 
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod lines;
 mod relay;
 

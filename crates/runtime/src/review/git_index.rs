@@ -55,7 +55,7 @@ pub(super) fn overlook_refreshes(
 }
 
 /// Each entry's mode, and its hash, flags and name. `None` for any but the usual formats.
-fn staged(index: &[u8]) -> Option<Vec<(&[u8], &[u8])>> {
+pub(super) fn staged(index: &[u8]) -> Option<Vec<(&[u8], &[u8])>> {
     let number = |bytes: &[u8]| Some(u32::from_be_bytes(*bytes.first_chunk()?) as usize);
     let (header, mut rest) = index.split_at_checked(12)?;
     if !matches!(&header[..8], b"DIRC\0\0\0\x02" | b"DIRC\0\0\0\x03") {

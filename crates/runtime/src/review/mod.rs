@@ -3,6 +3,8 @@
 mod changes;
 mod flags;
 mod folding;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod git_config;
 mod git_index;
 mod keeper;

@@ -119,7 +119,7 @@ impl Patch {
         }
     }
 
-    fn hunks(&mut self, old: &[u8], new: &[u8]) {
+    pub(super) fn hunks(&mut self, old: &[u8], new: &[u8]) {
         // Only a line feed ends a line, so that a carriage return cannot forge one.
         let [old, new] =
             [old, new].map(|text| text.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
@@ -151,7 +151,7 @@ impl Side {
 }
 
 /// As git quotes a name that is not plain.
-fn quoted(prefix: &str, path: &Path) -> String {
+pub(super) fn quoted(prefix: &str, path: &Path) -> String {
     if let Some(plain) = path.to_str().filter(|name| !name.contains('"') && escape(name) == *name) {
         return format!("{prefix}{plain}");
     }

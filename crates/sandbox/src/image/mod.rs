@@ -9,6 +9,8 @@ mod config;
 mod disk;
 mod draft;
 mod furnishing;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod index;
 mod layer;
 mod name;

@@ -7,6 +7,8 @@ mod booted;
 mod clock;
 mod control;
 mod disk;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod guest;
 mod jail;
 pub mod kit;

@@ -3,6 +3,8 @@
 
 mod capture;
 mod expression;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod interface;
 pub mod island;
 pub(crate) mod netlink;

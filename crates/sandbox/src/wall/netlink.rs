@@ -76,7 +76,7 @@ impl Message {
     }
 }
 
-fn split(mut datagram: &[u8]) -> Vec<Message> {
+pub(super) fn split(mut datagram: &[u8]) -> Vec<Message> {
     let mut messages = Vec::new();
     while let Some(header) = datagram.get(..Nlmsghdr::len()).and_then(Nlmsghdr::new_from_slice) {
         let end = header.len as usize;

@@ -87,7 +87,7 @@ pub(super) fn bind_group(socket: &Netlink, group: u16, copied_bytes: u32) -> io:
     socket.exchange(&[Message { kind, flags: 0, payload }]).map(drop)
 }
 
-fn logged_packet(message: &Message) -> Option<Refusal> {
+pub(super) fn logged_packet(message: &Message) -> Option<Refusal> {
     let attributes = message.payload.get(Nfgenmsg::len()..)?;
     destination(find_attr(attributes, libc::NFULA_PAYLOAD as u16)?)
 }

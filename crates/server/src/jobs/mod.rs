@@ -1,6 +1,6 @@
 //! The processes that clients start in a sandbox: commands, terminals and piped processes.
 
-mod chunking;
+pub(crate) mod chunking;
 mod commands;
 mod emulated;
 mod events;

@@ -1,6 +1,6 @@
 //! Folders that outlive sandboxes. Each is `files` in a folder of its own under the state folder.
 
-mod archive;
+pub(crate) mod archive;
 mod attach;
 mod files;
 mod locks;
@@ -56,7 +56,7 @@ impl Held for Volume {
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Usage {
+pub(crate) struct Usage {
     bytes: u64,
     entries: u64,
 }

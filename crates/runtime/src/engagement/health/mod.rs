@@ -1,7 +1,7 @@
 //! The health monitor's two sources: replies to agents, and probes.
 
 mod monitor;
-mod signs;
+pub(super) mod signs;
 mod webhook;
 
 use std::sync::Arc;

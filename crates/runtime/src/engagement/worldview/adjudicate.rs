@@ -95,7 +95,7 @@ fn check_injection(gateway: &Gateway, mut claims: Vec<Claim>) -> Result<(), Obje
     Err(Objection::new("injection", objection))
 }
 
-pub(super) fn check_scope(scope: &Scope, claim: &Claim) -> Result<(), Objection> {
+pub(crate) fn check_scope(scope: &Scope, claim: &Claim) -> Result<(), Objection> {
     let outside = |reason| Err(Objection::new("out-of-scope", reason));
     for cited in &claim.evidence {
         let tier =

@@ -88,7 +88,7 @@ impl Objection {
 }
 
 /// The claims of a debrief, or what is wrong with its form.
-pub(super) fn parse(body: &[u8]) -> Result<Vec<Claim>, String> {
+pub(crate) fn parse(body: &[u8]) -> Result<Vec<Claim>, String> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Debrief {

@@ -1,7 +1,7 @@
 //! The map that agents share, and what `stockade.internal` answers.
 
-mod adjudicate;
-mod claim;
+pub(super) mod adjudicate;
+pub(super) mod claim;
 mod evidence;
 mod journal;
 mod map;

@@ -2,7 +2,7 @@
 
 mod login;
 mod reference;
-mod session;
+pub(super) mod session;
 
 use std::io::{self, ErrorKind};
 

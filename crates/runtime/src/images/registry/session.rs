@@ -137,7 +137,7 @@ fn secret_header(text: String) -> io::Result<HeaderValue> {
 }
 
 /// From `realm="https://…",service=name`. A quoted value may hold commas.
-fn parameter<'a>(mut challenge: &'a str, wanted: &str) -> Option<&'a str> {
+pub(crate) fn parameter<'a>(mut challenge: &'a str, wanted: &str) -> Option<&'a str> {
     loop {
         let (name, rest) = challenge.split_once('=')?;
         let (value, rest) = match rest.strip_prefix('"') {

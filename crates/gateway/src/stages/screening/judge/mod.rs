@@ -2,7 +2,7 @@
 
 pub mod client;
 pub mod masking;
-mod wire;
+pub(crate) mod wire;
 
 use std::ops::Range;
 
