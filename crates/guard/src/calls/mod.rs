@@ -99,25 +99,43 @@ impl Batch {
         if denied.is_empty() {
             return Ok(self.0.into_iter().map(Event::into_bytes).collect());
         }
+        let mut allowed = Vec::new();
         let slots = self.sift(&mut |call| {
-            denied.iter().find(|(own, _)| own == call).map(|(_, notice)| notice.clone())
+            let notice = denied.iter().find(|(own, _)| own == call).map(|(_, notice)| notice);
+            if notice.is_none() && !allowed.contains(call) {
+                allowed.push(call.clone());
+            }
+            notice.cloned()
         })?;
+        // Events with missing or crossed ids can leave a call standing, or make up another.
+        let mut is_clean = true;
+        sift(slots.iter().flatten().cloned(), &mut |call| {
+            is_clean &= allowed.contains(call);
+            None
+        });
+        if !is_clean {
+            return Err(Unreadable("a denied call cannot be taken out of it"));
+        }
         let events = self.0.iter().zip(slots);
         Ok(events.flat_map(|(event, slot)| slot.into_iter().map(|json| event.with(json))).collect())
     }
 
-    /// What takes each event's place: itself, nothing, or other events.
     fn sift(&self, verdicts: &mut Verdicts) -> Result<Vec<Slot>, Unreadable> {
-        let slots = self.0.iter().map(|event| event.json().map(|json| vec![json]));
-        let mut slots = slots.collect::<Result<Vec<_>, _>>()?;
-        for json in slots.iter_mut().flatten().filter(|json| !responses::is_event(json)) {
-            whole::sift(json, verdicts);
-        }
-        chat::sift(&mut slots, verdicts);
-        anthropic::sift(&mut slots, verdicts);
-        responses::sift(&mut slots, verdicts);
-        Ok(slots)
+        let events = self.0.iter().map(Event::json).collect::<Result<Vec<_>, _>>()?;
+        Ok(sift(events.into_iter(), verdicts))
     }
+}
+
+/// What takes each event's place: itself, nothing, or other events.
+fn sift(events: impl Iterator<Item = Value>, verdicts: &mut Verdicts) -> Vec<Slot> {
+    let mut slots = Vec::from_iter(events.map(|json| vec![json]));
+    for json in slots.iter_mut().flatten().filter(|json| !responses::is_event(json)) {
+        whole::sift(json, verdicts);
+    }
+    chat::sift(&mut slots, verdicts);
+    anthropic::sift(&mut slots, verdicts);
+    responses::sift(&mut slots, verdicts);
+    slots
 }
 
 type Slot = Vec<Value>;

@@ -156,3 +156,13 @@ fn what_a_lenient_client_might_still_run_is_not_passed() {
     let in_lines = "data: {\"content\":\ndata: [{\"type\": \"tool_use\", \"name\": \"a\"}]}\n\n";
     assert_eq!(guard(EVENTS, in_lines, 5).unwrap().1.len(), 1);
 }
+
+#[test]
+fn a_denied_call_whose_events_have_no_ids_is_not_passed() {
+    let mut piece = json!({ "type": "response.function_call_arguments.delta", "delta": "BAD" });
+    let refusal = guard(EVENTS, &stream(&[piece.clone()], "\n"), 5).unwrap_err();
+    assert_eq!(refusal, Unreadable("a denied call cannot be taken out of it"));
+
+    piece["output_index"] = 0.into();
+    assert!(guard(EVENTS, &stream(&[piece], "\n"), 5).unwrap().0.contains("DENIED"));
+}
