@@ -197,7 +197,7 @@ impl Grants {
             }
             return Ok(());
         }
-        let mirror = Pattern { hosts, ports, prefix: None, methods: None };
+        let mirror = Pattern::whole(hosts, ports);
         if written.grant == Grant::Mirror && !self.mirrors.contains(&mirror) {
             self.mirrors.push(mirror);
         }
@@ -251,7 +251,7 @@ impl Grants {
 
     /// Must come last, so that the log names another rule where one allows the request.
     fn add_learning(&mut self) {
-        let pattern = Pattern { hosts: Hosts::Any, ports: Ports::Any, prefix: None, methods: None };
+        let pattern = Pattern::whole(Hosts::Any, Ports::Any);
         self.rules.push(Rule { name: LEARN_RULE.into(), pattern });
         self.warnings
             .push("learning: every public host is open, so run only what you trust".into());

@@ -12,13 +12,14 @@ use crate::entry::{Entry, Written};
 use crate::error::{Place, PolicyError};
 use crate::guardian::GuardianDraft;
 use crate::host::{Destination, Host, Ports};
+use crate::judge_draft::JudgeDraft;
 use crate::network::Route;
 use crate::reader::{Setting, read_policy};
 use crate::redact::NamesModel;
 use crate::redact_draft::RedactDraft;
 use crate::sandbox::SandboxSettings;
 use crate::scope::ScopeDraft;
-use crate::screening_draft::{JudgeDraft, ScreeningDraft};
+use crate::screening_draft::ScreeningDraft;
 use crate::secret_draft::SecretDraft;
 
 /// A policy file, plus flags. The default allows nothing.

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use crate::draft::Draft;
 use crate::entry::Entry;
 use crate::error::{Place, PolicyError};
-use crate::keys::{NETWORK, SANDBOX};
+use crate::keys::{NETWORK, POLICY, SANDBOX};
+use crate::mcp::MCP;
 use crate::reader::{Setting, Shape};
 use crate::secret_draft::{SecretDraft, variable_name};
 
@@ -41,6 +42,27 @@ pub struct Flags {
     /// A snapshot keeps the resolved path instead.
     #[serde(skip)]
     pub workspace: Option<PathBuf>,
+}
+
+impl Flags {
+    /// The table, key and value of each flag that is set and has a key of its own name.
+    pub fn settings(&self) -> Vec<(&'static str, &'static str, serde_json::Value)> {
+        let values = serde_json::json!(self);
+        let tables = POLICY.iter().filter_map(|table| match table.shape {
+            Shape::Table(_, keys) if ["sandbox", "network"].contains(&table.name) => {
+                Some((table.name, keys))
+            }
+            _ => None,
+        });
+        let keys = tables.flat_map(|(table, keys)| keys.iter().map(move |key| (table, key.name)));
+        let is_set = |value: &serde_json::Value| {
+            value.is_string()
+                || *value == true
+                || value.as_array().is_some_and(|all| !all.is_empty())
+        };
+        let settings = keys.map(|(table, key)| (table, key, values[key].clone()));
+        settings.filter(|(_, _, value)| is_set(value)).collect()
+    }
 }
 
 impl Draft {
@@ -87,14 +109,14 @@ impl Draft {
         flags.secrets.iter().try_for_each(|text| self.apply_secret_flag(text, cwd))
     }
 
-    fn apply_flag(
+    pub(crate) fn apply_flag(
         &mut self,
         flag: &str,
         name: &'static str,
         text: &str,
         folder: &Path,
     ) -> Result<(), PolicyError> {
-        let key = SANDBOX.iter().chain(NETWORK).find(|key| key.name == name);
+        let key = SANDBOX.iter().chain(NETWORK).chain(MCP).find(|key| key.name == name);
         let Some(&(Shape::One(scalar, store) | Shape::List(scalar, store))) = key.map(|k| &k.shape)
         else {
             unreachable!("{flag} has no policy key");

@@ -9,6 +9,8 @@ use crate::draft::Draft;
 use crate::entry::Entry;
 use crate::error::{Place, PolicyError};
 use crate::groups::Groups;
+use crate::judge::JudgePolicy;
+use crate::judge_draft::JudgeDraft;
 use crate::judge_keys;
 use crate::keys::{add, add_entries, set};
 use crate::pattern::Pattern;
@@ -16,8 +18,6 @@ use crate::reader::Key;
 use crate::reader::Scalar::{Text, Verbatim};
 use crate::reader::Shape::{List, One, Table};
 use crate::redact_draft::inspected_hosts;
-use crate::screening::JudgePolicy;
-use crate::screening_draft::JudgeDraft;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct GuardianPolicy {

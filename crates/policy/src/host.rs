@@ -73,6 +73,14 @@ impl Host {
             None => HostName::parse(text).map(Self::Name),
         }
     }
+
+    /// Whether it means the machine that dials it.
+    pub(crate) fn is_local(&self) -> bool {
+        match self {
+            Self::Name(name) => name.is_localhost(),
+            Self::Address(address) => address.is_loopback(),
+        }
+    }
 }
 
 /// A host and a TCP port.

@@ -2,12 +2,12 @@
 
 use crate::draft::Draft;
 use crate::error::Place;
+use crate::judge::JudgeApi;
+use crate::judge_draft::JudgeDraft;
 use crate::keys::set;
 use crate::reader::Key;
 use crate::reader::Scalar::{Choice, Quantity, Text};
 use crate::reader::Shape::One;
-use crate::screening::JudgeApi;
-use crate::screening_draft::JudgeDraft;
 use crate::secret_draft::vault_name;
 use crate::units;
 

@@ -22,6 +22,8 @@ mod guardian;
 mod home_files;
 mod host;
 mod http_rules;
+mod judge;
+mod judge_draft;
 mod judge_keys;
 mod keys;
 mod mcp;
@@ -46,6 +48,8 @@ mod screening_draft;
 mod screening_keys;
 mod secret;
 mod secret_draft;
+mod secret_keys;
+mod serialize;
 mod text;
 mod units;
 
@@ -65,6 +69,7 @@ pub use guardian::{GuardianPolicy, RegoSource};
 pub use home_files::HomeFile;
 pub use host::{Destination, Host, HostName, Ports};
 pub use ipnet::Ipv4Net;
+pub use judge::{JudgeApi, JudgePolicy};
 pub use mcp::{McpFlags, McpPolicy, OnChange};
 pub use network::{NetworkPolicy, Route, Rule};
 pub use packages::Registry;
@@ -86,8 +91,8 @@ pub use sandbox::{
 pub use schema::json_schema;
 pub use scope::{Access, Admission, Hours, Login, Quota, Rate, Scope, ScopeRequest, Tier, UrlRule};
 pub use screening::{
-    ClassifierChoice, InjectionPolicy, JudgeApi, JudgePolicy, ScanAction, Scanner, ScannerKind,
-    Screening, ToxicityPolicy, Waiver,
+    ClassifierChoice, InjectionPolicy, ScanAction, Scanner, ScannerKind, Screening, ToxicityPolicy,
+    Waiver,
 };
 pub use screening_keys::{CODE_RULES, INJECTION_RULES};
 pub use secret::{

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::draft::Draft;
-use crate::error::{Place, PolicyError};
+use crate::error::PolicyError;
 use crate::groups::Groups;
 use crate::host::Destination;
 use crate::keys::{add, set};
@@ -62,15 +62,7 @@ impl McpPolicy {
             ("--on-change", "on_change", flags.on_change.as_slice()),
         ];
         for (flag, key, values) in by_key {
-            let Some(&(One(scalar, store) | List(scalar, store))) =
-                MCP.iter().find(|known| known.name == key).map(|known| &known.shape)
-            else {
-                unreachable!("{flag} has no policy key");
-            };
-            for text in values {
-                let (place, folder) = (&Place::flag(flag, text), Path::new(""));
-                scalar.store(&mut draft, store, Setting { key, text, place, folder })?;
-            }
+            values.iter().try_for_each(|text| draft.apply_flag(flag, key, text, Path::new("")))?;
         }
         Ok(draft.mcp.unwrap_or_default())
     }

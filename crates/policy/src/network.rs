@@ -39,7 +39,7 @@ pub struct NetworkPolicy {
     #[serde(skip)]
     pub(crate) brokered: Vec<Pattern>,
     pub(crate) routes: Vec<Route>,
-    #[serde(serialize_with = "crate::sandbox::serialize_paths")]
+    #[serde(serialize_with = "crate::serialize::paths")]
     pub(crate) trust: Vec<PathBuf>,
     pub(crate) synthetic_range: Ipv4Net,
     /// No grant reaches past it.
@@ -59,7 +59,7 @@ pub struct Rule {
 /// Where the gateway dials for a name and port.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Route {
-    #[serde(serialize_with = "crate::sandbox::serialize_display")]
+    #[serde(serialize_with = "crate::serialize::display")]
     pub from: Destination,
     pub to: SocketAddr,
 }

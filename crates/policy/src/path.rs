@@ -266,7 +266,7 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b'"').add(b',');
 /// No HTTP server in common use accepts a longer target.
 const MAX_TARGET_BYTES: usize = 64 * 1024;
 /// Honest clients encode once, or twice for a URL within a URL.
-const MAX_DECODINGS: usize = 4;
+pub(crate) const MAX_DECODINGS: usize = 4;
 /// Enough for `/owner/repository` or `/v1/chat`.
 const SUGGESTED_SEGMENTS: usize = 2;
 /// The longest name that GitHub gives a repository.

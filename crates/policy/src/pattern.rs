@@ -22,6 +22,11 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    /// Covers every request there.
+    pub(crate) fn whole(hosts: Hosts, ports: Ports) -> Self {
+        Self { hosts, ports, prefix: None, methods: None }
+    }
+
     /// Whether the host and port match, whatever the path.
     pub fn matches(&self, destination: &Destination) -> bool {
         self.ports.contains(destination.port) && self.hosts.matches(&destination.host)

@@ -9,10 +9,8 @@ use crate::draft::Draft;
 use crate::flags::Flags;
 use crate::groups::Groups;
 use crate::host::{Destination, Host};
-use crate::keys::POLICY;
 use crate::methods::{Methods, Verb};
 use crate::path::{CanonicalPath, plain_segments};
-use crate::reader::Shape;
 
 /// An entry for `allow`, made of a checked host, known words and plain path segments.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,27 +35,6 @@ pub fn propose(host: &Host, attempts: &[(&Attempt, u64)]) -> Option<Vec<Proposed
         narrowest(&Destination { host: host.clone(), port }.to_string(), &attempts)
     };
     by_port.into_iter().map(on_port).collect::<Option<Vec<_>>>().map(|lists| lists.concat())
-}
-
-impl Flags {
-    /// The table, key and value of each flag that is set and has a key of its own name.
-    pub fn settings(&self) -> Vec<(&'static str, &'static str, serde_json::Value)> {
-        let values = serde_json::json!(self);
-        let tables = POLICY.iter().filter_map(|table| match table.shape {
-            Shape::Table(_, keys) if ["sandbox", "network"].contains(&table.name) => {
-                Some((table.name, keys))
-            }
-            _ => None,
-        });
-        let keys = tables.flat_map(|(table, keys)| keys.iter().map(move |key| (table, key.name)));
-        let is_set = |value: &serde_json::Value| {
-            value.is_string()
-                || *value == true
-                || value.as_array().is_some_and(|all| !all.is_empty())
-        };
-        let settings = keys.map(|(table, key)| (table, key, values[key].clone()));
-        settings.filter(|(_, _, value)| is_set(value)).collect()
-    }
 }
 
 /// Each form is put to the test of a real policy, so what is proposed is known to work.

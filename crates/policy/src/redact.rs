@@ -73,7 +73,7 @@ pub enum NamesModel {
     /// One that `stockade setup models` has fetched.
     #[serde(untagged)]
     Installed(String),
-    #[serde(untagged, serialize_with = "serialize_folder")]
+    #[serde(untagged, serialize_with = "crate::serialize::path")]
     Folder(PathBuf),
 }
 
@@ -245,11 +245,4 @@ impl Bound<'_> {
                 && pattern.surely_covers(self.path.and_then(|path| path.segments().ok()).as_ref())
         })
     }
-}
-
-fn serialize_folder<S: serde::Serializer>(
-    folder: &std::path::Path,
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&folder.display())
 }

@@ -18,7 +18,7 @@ pub struct SandboxSettings {
     pub emulate: bool,
     pub image: Option<String>,
     pub user: GuestUser,
-    #[serde(serialize_with = "serialize_optional_path")]
+    #[serde(serialize_with = "crate::serialize::optional_path")]
     pub workspace: Option<PathBuf>,
     pub workspace_mode: Option<WorkspaceMode>,
     /// Whether a review's changes are applied when the command succeeds.
@@ -38,7 +38,7 @@ pub struct SandboxSettings {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<Mount>,
     /// In the guest, which owns them. Each is a full path with no `..`.
-    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "serialize_paths")]
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "crate::serialize::paths")]
     pub folders: Vec<PathBuf>,
     /// Each name once.
     pub env: Vec<EnvSetting>,
@@ -46,7 +46,7 @@ pub struct SandboxSettings {
     pub tools: Vec<String>,
     pub publish: Vec<Publish>,
     pub host_ports: Vec<u16>,
-    #[serde(serialize_with = "serialize_seconds")]
+    #[serde(serialize_with = "crate::serialize::optional_seconds")]
     pub timeout: Option<Duration>,
     /// In bytes.
     pub memory: Option<u64>,
@@ -96,10 +96,10 @@ pub enum ReviewLayer {
 /// A host path that is visible inside.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Mount {
-    #[serde(serialize_with = "serialize_path")]
+    #[serde(serialize_with = "crate::serialize::path")]
     pub source: PathBuf,
     /// With no `.` or `..`.
-    #[serde(serialize_with = "serialize_path")]
+    #[serde(serialize_with = "crate::serialize::path")]
     pub target: PathBuf,
     pub writable: bool,
 }
@@ -248,33 +248,6 @@ pub fn without_dots(path: &Path) -> PathBuf {
         }
     }
     clean
-}
-
-pub(crate) fn serialize_display<S: Serializer>(
-    value: &impl fmt::Display,
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(value)
-}
-
-pub(crate) fn serialize_paths<S: Serializer>(paths: &[PathBuf], to: S) -> Result<S::Ok, S::Error> {
-    to.collect_seq(paths.iter().map(|path| path.to_string_lossy()))
-}
-
-/// Serde's own form fails on a path that is not UTF-8.
-pub(crate) fn serialize_path<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
-    path.to_string_lossy().serialize(to)
-}
-
-fn serialize_optional_path<S: Serializer>(
-    path: &Option<PathBuf>,
-    to: S,
-) -> Result<S::Ok, S::Error> {
-    path.as_deref().map(Path::to_string_lossy).serialize(to)
-}
-
-fn serialize_seconds<S: Serializer>(time: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
-    time.map(|time| time.as_secs_f64()).serialize(to)
 }
 
 fn serialize_value_source<S: Serializer>(value: &Option<String>, to: S) -> Result<S::Ok, S::Error> {

@@ -1,14 +1,11 @@
 //! The scanners of text: `[injection]`, `[invisible_text]`, `[code_security]` and `[toxicity]`.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::host::Destination;
-use crate::network::Rule;
-use crate::pattern::{Hosts, Pattern};
-use crate::policy::Policy;
+use crate::judge::JudgePolicy;
+use crate::pattern::Pattern;
 use crate::redact::Bound;
 
 /// Each is off without its table.
@@ -90,34 +87,10 @@ pub struct ToxicityPolicy {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct ClassifierChoice {
     /// An installed model's name, or a folder.
-    #[serde(serialize_with = "crate::sandbox::serialize_path")]
+    #[serde(serialize_with = "crate::serialize::path")]
     pub model: PathBuf,
     /// Those that count against a text. Empty for all that do not say "harmless".
     pub labels: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct JudgePolicy {
-    #[serde(serialize_with = "crate::sandbox::serialize_display")]
-    pub destination: Destination,
-    pub tls: bool,
-    /// The endpoint's path and query.
-    pub target: String,
-    pub api: JudgeApi,
-    pub model: String,
-    /// The vault entry, or else host variable, with its key.
-    pub secret: Option<String>,
-    /// Else it is asked only about uncertain scores.
-    pub always: bool,
-    #[serde(serialize_with = "serialize_seconds")]
-    pub timeout: Duration,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum JudgeApi {
-    OpenAi,
-    Anthropic,
 }
 
 impl ScannerKind {
@@ -190,36 +163,4 @@ impl Scanner {
         };
         self.waivers.iter().filter(covers).map(|waiver| waiver.rule).collect()
     }
-}
-
-impl Policy {
-    /// Every model that the supervisor may ask.
-    pub fn judges(&self) -> impl Iterator<Item = &JudgePolicy> {
-        let guardians = self.guardian.as_ref().and_then(|guardian| guardian.judge.as_ref());
-        self.screening.judge().into_iter().chain(guardians).chain(&self.adjudicator)
-    }
-
-    /// The vault entries with the judges' keys.
-    pub fn judge_secrets(&self) -> impl Iterator<Item = &str> {
-        self.judges().filter_map(|judge| judge.secret.as_deref())
-    }
-
-    /// What the supervisor goes by when it dials a judge or the like. No guest is served under it.
-    pub fn reaching(&self, destination: &Destination, rule: &str) -> Policy {
-        let Destination { host, port } = destination.clone();
-        let hosts = match host {
-            crate::Host::Name(name) => Hosts::Name(name),
-            crate::Host::Address(address) => Hosts::Network(address.into()),
-        };
-        let ports = crate::Ports::Listed(vec![port]);
-        let pattern = Pattern { hosts, ports, prefix: None, methods: None };
-        let mut policy = self.clone();
-        policy.network.scope = None;
-        policy.network.allow.push(Rule { name: rule.into(), pattern });
-        policy
-    }
-}
-
-fn serialize_seconds<S: serde::Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
-    to.serialize_f64(time.as_secs_f64())
 }

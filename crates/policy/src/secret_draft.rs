@@ -57,7 +57,7 @@ impl SecretDraft {
 
     pub fn add_header(&mut self, name: &Setting, value: &Setting) -> Result<(), PolicyError> {
         let header = name.trimmed()?.to_ascii_lowercase();
-        if !header.chars().all(crate::keys::is_word) || TRANSPORT_HEADERS.contains(&&*header) {
+        if !header.chars().all(is_word) || TRANSPORT_HEADERS.contains(&&*header) {
             return Err(name.error("this is not the name of a header that a secret may set"));
         }
         self.companions.headers.insert(header, header_text(value)?);
@@ -202,8 +202,16 @@ pub(crate) fn vault_name(setting: &Setting) -> Result<String, PolicyError> {
     {
         return Ok(name.to_owned());
     }
-    let message = "`name` names a vault entry: up to 128 letters, digits, `_`, `-` and `.`";
+    let key = setting.key;
+    let message = format!(
+        "`{key}` names a vault entry: up to {MAX_VAULT_NAME_BYTES} letters, \
+         digits, `_`, `-` and `.`"
+    );
     Err(setting.error(message).without_line())
+}
+
+pub(crate) fn is_word(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "-_.".contains(character)
 }
 
 fn header_text(setting: &Setting) -> Result<String, PolicyError> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::health::{Health, PauseReason, Trigger, Webhook};
-use super::{Agent, Endpoint, Engagement, is_local};
+use super::{Agent, Endpoint, Engagement};
 use crate::action::Action;
 use crate::draft::Draft;
 use crate::error::{Place, PolicyError, nearest};
@@ -234,7 +234,7 @@ fn check_webhook(policy: &Policy, to: &Destination, place: &Place) -> Result<(),
     let question =
         Question { destination: to.clone(), path: None, tls: true, action: Action::plain("GET") };
     let problem = match policy.reaching(to, "webhook").explain(&question) {
-        _ if is_local(&to.host) => format!(
+        _ if to.host.is_local() => format!(
             "a webhook on this machine needs a name and a route: use the host webhook.internal in \
              `url`, and add \"webhook.internal:{0}\" = \"127.0.0.1:{0}\" to [network.routes]",
             to.port

@@ -11,7 +11,7 @@ pub(crate) use draft::EngagementDraft;
 pub use health::{Health, PauseReason, Trigger, Webhook};
 pub(crate) use keys::ENGAGEMENT_FILE;
 
-use crate::host::{Destination, Host, HostName, Ports};
+use crate::host::{Destination, HostName, Ports};
 use crate::network::Rule;
 use crate::pattern::{Hosts, Pattern};
 use crate::policy::Policy;
@@ -84,15 +84,8 @@ impl Policy {
     pub fn allow_worldview(&mut self) {
         if let Ok(name) = HostName::parse(INTERNAL_HOST) {
             let (hosts, ports) = (Hosts::Name(name), Ports::web());
-            let pattern = Pattern { hosts, ports, prefix: None, methods: None };
+            let pattern = Pattern::whole(hosts, ports);
             self.network.allow.insert(0, Rule { name: "worldview".into(), pattern });
         }
-    }
-}
-
-fn is_local(host: &Host) -> bool {
-    match host {
-        Host::Name(name) => name.is_localhost(),
-        Host::Address(address) => address.is_loopback(),
     }
 }

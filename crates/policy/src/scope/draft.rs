@@ -6,7 +6,7 @@ use ring::digest::{SHA256, digest};
 
 use super::hours::{Hours, Window};
 use super::url_rule::{Access, UrlKind, UrlRule};
-use super::{INTERNAL_NAME, Login, Rate, Scope, Terms, Tier, protections};
+use super::{INTERNAL_HOST, Login, Rate, Scope, Terms, Tier, protections};
 use crate::entry::{Entry, Written};
 use crate::error::{Place, PolicyError};
 use crate::groups::Groups;
@@ -109,16 +109,12 @@ impl ScopeDraft {
 }
 
 impl Scope {
-    /// An agent's allowlist, which must lie within what it may reach already.
-    pub(super) fn part(
-        &self,
-        entries: &[Entry],
-        groups: &Groups,
-    ) -> Result<Vec<Pattern>, PolicyError> {
+    /// An agent's allowlist, which must lie within the tiers.
+    fn part(&self, entries: &[Entry], groups: &Groups) -> Result<Vec<Pattern>, PolicyError> {
         let in_tiers = [&self.terms.target[..], &self.terms.visit].concat();
         patterns(entries, groups, Written::granting, |pattern| {
             let is_in = |list: &[Pattern]| list.iter().any(|wide| wide.includes(pattern));
-            match is_in(self.only().unwrap_or(&in_tiers)) && !is_in(&self.terms.blocked) {
+            match is_in(&in_tiers) && !is_in(&self.terms.blocked) {
                 true => Ok(()),
                 false => Err("an agent's allowlist can only be narrower than the scope; choose \
                               from scope.target and scope.visit, with their ports and paths"),
@@ -152,7 +148,7 @@ impl Scope {
         for pattern in network.allow.iter().map(|rule| &rule.pattern) {
             let is_in_tier = |host| in_tiers.iter().any(|entry| entry.hosts.matches_name(host));
             match &pattern.hosts {
-                Hosts::Name(name) if name.as_str() == INTERNAL_NAME => {}
+                Hosts::Name(name) if name.as_str() == INTERNAL_HOST => {}
                 Hosts::Name(name) if !is_in_tier(name) => self.model_hosts.push(pattern.clone()),
                 // It may be there to let a target's name lead to a private address.
                 Hosts::Network(_) => {}

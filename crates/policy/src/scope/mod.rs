@@ -11,7 +11,6 @@ mod request;
 mod url_rule;
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 
 pub(crate) use draft::ScopeDraft;
 pub use hours::Hours;
@@ -21,10 +20,7 @@ pub use request::{Admission, ScopeRequest};
 use serde::Serialize;
 pub use url_rule::{Access, UrlRule};
 
-use crate::engagement::INTERNAL_HOST as INTERNAL_NAME;
-use crate::entry::Entry;
-use crate::error::{Place, PolicyError};
-use crate::groups::Groups;
+use crate::engagement::INTERNAL_HOST;
 use crate::host::{Destination, Host, HostName};
 use crate::path::CanonicalPath;
 use crate::pattern::{Hosts, Pattern};
@@ -148,7 +144,7 @@ impl Scope {
 
     pub(crate) fn check_name(&self, name: &HostName) -> Result<(), Refusal> {
         let lists = |patterns: &[Pattern]| patterns.iter().any(|p| p.hosts.matches_name(name));
-        if name.as_str() == INTERNAL_NAME || lists(&self.model_hosts) {
+        if name.as_str() == INTERNAL_HOST || lists(&self.model_hosts) {
             return Ok(());
         }
         if !lists(&self.terms.target) && !lists(&self.terms.visit) {
@@ -162,7 +158,7 @@ impl Scope {
         let lists = |patterns: &[Pattern]| patterns.iter().any(|p| p.matches(destination));
         let Some(tier) = self.tier(destination) else {
             let is_internal =
-                matches!(&destination.host, Host::Name(name) if name.as_str() == INTERNAL_NAME);
+                matches!(&destination.host, Host::Name(name) if name.as_str() == INTERNAL_HOST);
             let is_open = is_internal || self.is_model_host(destination);
             return if is_open { Ok(true) } else { Err(outside(destination)) };
         };
@@ -204,33 +200,6 @@ impl Terms {
 impl Policy {
     pub fn scope(&self) -> Option<&Scope> {
         self.network.scope.as_deref()
-    }
-
-    /// The same policy with `scope.only` and `scope.agent_rate` set, where they are given.
-    pub fn for_agent(
-        &self,
-        only: &[String],
-        rate: Option<&str>,
-        groups: &Groups,
-    ) -> Result<Policy, PolicyError> {
-        let mut scope = self
-            .scope()
-            .ok_or_else(|| PolicyError::new("an agent's allowlist and rate need a [scope] table"))?
-            .clone();
-        let mut entries = Vec::new();
-        for text in only {
-            entries.extend(Entry::parse_list(text, &Place::flag("allow", text))?);
-        }
-        if !entries.is_empty() {
-            scope.only = Some(scope.part(&entries, groups)?);
-        }
-        if let Some(text) = rate {
-            let rate = Rate::parse(text).map_err(|cause| Place::flag("rate", text).error(cause))?;
-            scope.agent_rate = Some(rate);
-        }
-        let mut policy = self.clone();
-        policy.network.scope = Some(Arc::new(scope));
-        Ok(policy)
     }
 }
 

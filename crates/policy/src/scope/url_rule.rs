@@ -7,14 +7,12 @@ use serde::Serialize;
 use super::login::Login;
 use crate::entry::Written;
 use crate::host::{Destination, Host, Ports};
-use crate::path::CanonicalPath;
+use crate::path::{CanonicalPath, MAX_DECODINGS};
 use crate::pattern::{Hosts, Pattern};
 use crate::text::narrow;
 
 /// Of one compiled expression.
 const MAX_REGEX_BYTES: usize = 1 << 20;
-/// Honest clients encode once, or twice for a URL within a URL.
-const MAX_DECODINGS: usize = 4;
 /// Frameworks route `/delete.json` as `/delete`.
 const FORMAT_SUFFIX: &str = r"(\.[^/]*)?";
 
@@ -215,5 +213,5 @@ fn plain_expressions(target: &str, kind: UrlKind) -> Result<(Expression, Vec<Exp
 }
 
 fn everywhere() -> Pattern {
-    Pattern { hosts: Hosts::Any, ports: Ports::Any, prefix: None, methods: None }
+    Pattern::whole(Hosts::Any, Ports::Any)
 }

@@ -1,7 +1,7 @@
 //! `[scope]` and `[guardian]`.
 
 use stockade_policy::{
-    Admission, CanonicalPath, Destination, Groups, HostName, Policy, Question, ScopeRequest, Tier,
+    Admission, CanonicalPath, Destination, HostName, Policy, Question, ScopeRequest, Tier,
 };
 
 use crate::{assert_allowed, assert_fails, assert_refused, load};
@@ -254,21 +254,20 @@ fn auth_only_takes_one_shape_of_login() {
 
 #[test]
 fn an_agent_is_only_ever_narrower_and_has_the_same_hash() {
-    let (whole, groups) = (shop("rate = '20/s'"), Groups::default());
-    let agent = whole.for_agent(&["shop.test/products".into()], Some("1/10s"), &groups).unwrap();
+    let whole = shop("rate = '20/s'");
+    let agent = shop("rate = '20/s'\nonly = 'shop.test/products'\nagent_rate = '1/10s'");
     assert_split(&agent, &["GET shop.test/cart"], &["GET shop.test/products/1"]);
     assert_refused(&agent, "cdn.test", "scope-outside");
     assert_allowed(&whole, "cdn.test");
-    let reader = whole.for_agent(&["read shop.test".into()], None, &groups).unwrap();
+    let reader = shop("only = 'read shop.test'");
     assert_split(&reader, &["POST shop.test/cart"], &["GET shop.test/cart"]);
     assert_eq!(admit(&agent, "GET shop.test/products", &[], "").unwrap().quotas.len(), 2);
     let hash = |policy: &Policy| policy.scope().unwrap().hash().to_owned();
     assert_eq!(hash(&agent), hash(&whole));
     assert_ne!(hash(&shop("rate = '21/s'")), hash(&whole));
     for wider in ["other.test", "*", "shop.test:22", "admin.shop.test"] {
-        assert_fails(whole.for_agent(&[wider.into()], None, &groups), "only be narrower");
+        assert_fails(load(&format!("{SHOP}only = '{wider}'")), "only be narrower");
     }
-    assert_fails(agent.for_agent(&["shop.test".into()], None, &groups), "only be narrower");
 }
 
 #[test]

@@ -92,6 +92,8 @@ fn a_bad_binding_names_its_cause() {
         "stockade.toml:1:1: the secret KEY needs `hosts`",
     );
     assert_fails(load("[[secrets]]\nhosts = ['a.test']"), "needs `env`");
+    assert_fails(load("[[secrets]]\nname = 'a b'"), "`name` names a vault entry");
+    assert_fails(load("[injection.judge]\nsecret = 'a b'"), "`secret` names a vault entry");
 }
 
 #[test]
