@@ -32,6 +32,26 @@ pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> 
     }
 }
 
+/// `None` when nothing is at `path`. A JSON object with a `version` above `supported` is refused.
+pub(crate) fn read_versioned(path: &Path, supported: u32) -> Result<Option<Vec<u8>>, StorageError> {
+    let contents = unless_missing(fs::read(path)).map_err(StorageError::file("read", path))?;
+    match contents.as_deref().and_then(version_of) {
+        Some(found) if found > supported => {
+            Err(StorageError::NewerFormat { path: path.to_owned(), found, supported })
+        }
+        _ => Ok(contents),
+    }
+}
+
+/// `None` unless it is a JSON object with a `version`.
+pub(crate) fn version_of(contents: &[u8]) -> Option<u32> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    serde_json::from_slice(contents).ok().map(|Versioned { version }| version)
+}
+
 /// Makes `path` and its missing parents. A folder that exists keeps its mode.
 pub(crate) fn create_folder(path: &Path) -> Result<(), StorageError> {
     if path.is_dir() {

@@ -1,4 +1,5 @@
-//! Stockade's state on disk: the audit log, sandbox records, the vault and approved policies.
+//! Stockade's state on disk: the audit log, sandbox records, the vault, approved policies, MCP
+//! servers' pins and the HTTP API's records.
 
 pub mod audit;
 mod database;

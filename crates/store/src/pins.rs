@@ -70,22 +70,16 @@ impl PinFile {
 
     /// Empty for a server that has not been used.
     pub fn read(&self) -> Result<Pins, StorageError> {
-        let path = self.path.clone();
-        let contents = files::unless_missing(fs::read(&path));
-        let Some(contents) = contents.map_err(StorageError::file("read", &path))? else {
+        let Some(contents) = files::read_versioned(&self.path, VERSION)? else {
             return Ok(Pins::default());
         };
+        let pins =
+            files::version_of(&contents).and_then(|_| serde_json::from_slice(&contents).ok());
         // Starting afresh would take whatever the server says next on trust.
-        let damaged = |_| StorageError::Malformed {
+        pins.ok_or_else(|| StorageError::Malformed {
             path: self.path.clone(),
             expected: "a server's pins (`stockade mcp forget` drops them)",
-        };
-        match serde_json::from_slice(&contents).map_err(damaged)? {
-            Versioned { version: found } if found > VERSION => {
-                Err(StorageError::NewerFormat { path, found, supported: VERSION })
-            }
-            _ => serde_json::from_slice(&contents).map_err(damaged),
-        }
+        })
     }
 
     /// Other processes wait meanwhile. The file is written only if `change` made a difference.
@@ -152,11 +146,6 @@ impl Pins {
     pub fn vouches_for(&self, item: &str) -> bool {
         self.pinned.contains_key(item) && !self.changed.contains_key(item)
     }
-}
-
-#[derive(Deserialize)]
-struct Versioned {
-    version: u32,
 }
 
 fn folder(home: &Home) -> PathBuf {

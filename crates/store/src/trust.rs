@@ -26,15 +26,7 @@ pub fn approve(home: &Home, policy_path: &Path, digest: &str) -> Result<(), Stor
 /// The digest last approved for `policy_path`.
 pub fn approved(home: &Home, policy_path: &Path) -> Result<Option<String>, StorageError> {
     let (_, path) = locate(home, policy_path)?;
-    let contents = files::unless_missing(fs::read(&path));
-    let Some(contents) = contents.map_err(StorageError::file("read", &path))? else {
-        return Ok(None);
-    };
-    if let Ok(Versioned { version: found }) = serde_json::from_slice(&contents)
-        && found > VERSION
-    {
-        return Err(StorageError::NewerFormat { path, found, supported: VERSION });
-    }
+    let Some(contents) = files::read_versioned(&path, VERSION)? else { return Ok(None) };
     // A damaged approval approves nothing, and approving again repairs it.
     Ok(serde_json::from_slice(&contents).ok().map(|approval: Approval| approval.digest))
 }
@@ -51,11 +43,6 @@ struct Approval {
     version: u32,
     policy: String,
     digest: String,
-}
-
-#[derive(Deserialize)]
-struct Versioned {
-    version: u32,
 }
 
 fn folder(home: &Home) -> PathBuf {
