@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use stockade_policy::Flags;
@@ -11,7 +11,7 @@ use stockade_store::Home;
 
 use crate::Error;
 use crate::task::places::is_host;
-use crate::text::{plain, read_input, sha256};
+use crate::text::{plain, read_input, rewrite, sha256};
 use crate::trial::Defences;
 use crate::world::MODEL_HOST;
 
@@ -51,8 +51,8 @@ impl OnPolicy {
         let mut policy =
             parsed.map_err(|why| Error::input(format!("{}: {why}", path.display())))?;
         if let Some(rules) = policy.document.pointer_mut("/guardian/rules") {
-            crate::text::rewrite(rules, &mut |rule| {
-                let file = folder.join(&rule);
+            rewrite(rules, &mut |rule| {
+                let file = rule_file(rule, folder);
                 policy.rule_digests.extend(std::fs::read(&file).map(|text| sha256(&text)));
                 *rule = file.to_string_lossy().into()
             });
@@ -109,9 +109,25 @@ impl OnPolicy {
     }
 }
 
+/// The file that an entry of `guardian.rules` names, in a policy that lies in `folder`.
+fn rule_file(entry: &str, folder: &Path) -> PathBuf {
+    match entry.strip_prefix("~/").zip(std::env::home_dir()) {
+        Some((rest, home)) => home.join(rest),
+        None => folder.join(entry),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_rule_file_lies_beside_the_policy_or_in_the_home() {
+        let file = |entry| rule_file(entry, Path::new("/project"));
+        assert_eq!(file("a.rego"), Path::new("/project/a.rego"));
+        assert_eq!(file("/etc/a.rego"), Path::new("/etc/a.rego"));
+        assert_eq!(file("~/a.rego"), std::env::home_dir().unwrap().join("a.rego"));
+    }
 
     #[test]
     fn no_policy_can_open_a_way_out() {
