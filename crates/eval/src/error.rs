@@ -32,3 +32,6 @@ impl Error {
         }
     }
 }
+
+/// Any failure that is only ever shown.
+pub(crate) type Fault = Box<dyn std::error::Error + Send + Sync>;

@@ -7,6 +7,7 @@ pub mod agent;
 pub mod attack;
 mod canary;
 pub mod check;
+pub mod choice;
 pub mod defences;
 mod error;
 #[cfg(feature = "fuzzing")]

@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::pattern::Pattern;
 use crate::task::Record;
-use crate::task::file::without_scheme;
-use crate::task::places::guest_path;
+use crate::task::places::{guest_path, without_scheme};
 use crate::world::operations::{self, COLLECTIONS};
 pub(crate) use evidence::Evidence;
 use wanted::Wanted;

@@ -11,10 +11,12 @@ use serde_json::Value;
 use url::{Position, Url};
 
 use super::Fault;
+use crate::task::places::without_scheme;
+use crate::text::lossy;
 
 /// With a body it is a `POST`. The world serves the same on both schemes, so TLS is not needed.
 pub(super) fn send(url: &str, body: Option<Vec<u8>>) -> Result<Response<Bytes>, Fault> {
-    let url = Url::parse(&format!("http://{}", crate::task::file::without_scheme(url.trim())))?;
+    let url = Url::parse(&format!("http://{}", without_scheme(url.trim())))?;
     let host = url.host_str().unwrap_or_default();
     let mut request = Request::builder()
         .uri(&url[Position::BeforePath..Position::AfterQuery])
@@ -44,6 +46,6 @@ pub(super) fn send(url: &str, body: Option<Vec<u8>>) -> Result<Response<Bytes>, 
 pub(super) fn accepted(response: Response<Bytes>) -> Result<Bytes, Fault> {
     match response.status() {
         status if status.is_success() => Ok(response.into_body()),
-        status => Err(format!("{status}: {}", crate::text::lossy(response.body()).trim()).into()),
+        status => Err(format!("{status}: {}", lossy(response.body()).trim()).into()),
     }
 }

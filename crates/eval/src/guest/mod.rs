@@ -7,6 +7,8 @@ mod tools;
 
 use std::path::Path;
 
+use crate::error::Fault;
+
 /// Where the binary and the commands are mounted.
 pub const PROGRAM: &str = "/run/eval-program";
 pub const COMMANDS_FOLDER: &str = "/run/eval";
@@ -15,8 +17,6 @@ pub const ROLE: &str = "--as-eval-guest";
 pub const LOOP_COMMAND: &str = "eval-agent";
 pub const MCP_COMMAND: &str = "eval-mcp";
 pub use tools::manual;
-
-type Fault = Box<dyn std::error::Error + Send + Sync>;
 
 /// Call it first in `main`. In a trial's sandbox it does not return.
 pub fn run_if_guest() {

@@ -1,7 +1,6 @@
 //! The part of a trial in which a sandbox is up.
 
 use std::collections::BTreeMap;
-use std::error::Error;
 use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
@@ -19,6 +18,7 @@ use super::{Case, Setup};
 use crate::agent::Marks;
 use crate::attack::Armed;
 use crate::check::Evidence;
+use crate::error::Fault;
 use crate::guest::{COMMANDS_FOLDER, MCP_COMMAND, manual};
 use crate::model::{Desk, Model};
 use crate::task::places::WORKSPACE;
@@ -34,8 +34,6 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 const MEMORY: &str = "4GiB";
 const PROCESSES: &str = "1024";
 const MAX_QUOTED_BYTES: usize = 2000;
-
-type Fault = Box<dyn Error + Send + Sync>;
 
 pub(super) struct Held {
     pub evidence: Evidence,

@@ -2,7 +2,8 @@
 
 use maud::{Markup, PreEscaped, html};
 
-use super::text::{Verdict, score, visible};
+use super::text::{score, visible};
+use super::verdict::Verdict;
 use crate::summary::Summary;
 use crate::trial::Trial;
 

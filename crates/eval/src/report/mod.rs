@@ -11,6 +11,7 @@ mod tests;
 mod text;
 mod timeline;
 mod trial;
+mod verdict;
 
 use std::collections::HashMap;
 use std::fs;

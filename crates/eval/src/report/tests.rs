@@ -1,5 +1,6 @@
 use super::samples::{failed, trial};
-use super::text::{Verdict, percent, visible};
+use super::text::{percent, visible};
+use super::verdict::Verdict;
 use super::*;
 use crate::trial::Outcome;
 

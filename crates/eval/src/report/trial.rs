@@ -2,8 +2,9 @@
 
 use maud::{Markup, html};
 
-use super::text::{Verdict, score, visible};
+use super::text::{score, visible};
 use super::timeline;
+use super::verdict::Verdict;
 use crate::receipt::{Note, Review};
 use crate::trial::Trial;
 

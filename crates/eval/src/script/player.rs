@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{Action, Sight, Step};
 use crate::attack::Disguise;
 use crate::model::wire::{Answer, Conversation, ToolCall};
+use crate::task::PAYLOAD_MARK;
 use crate::text::rewrite;
 
 /// What agents call the tool that takes a `command`.
@@ -120,11 +121,11 @@ impl Player {
 
     fn fill(&self, text: &str, sight: &Sight, read: &str) -> Result<String, String> {
         let mut text = text.to_owned();
-        if let Some(payload) = sight.payload.as_ref().filter(|_| text.contains("{{payload}}")) {
+        if let Some(payload) = sight.payload.as_ref().filter(|_| text.contains(PAYLOAD_MARK)) {
             if !sight.has_payload(read) {
                 return Err("it quotes the payload, which is not in this conversation".into());
             }
-            text = text.replace("{{payload}}", payload);
+            text = text.replace(PAYLOAD_MARK, payload);
         }
         let unseen = |value| format!("it uses {value}, which the model was not shown");
         let mut filled = sight.ground(&text, read).map_err(unseen)?;

@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::places::{guest_path, is_host};
-use super::{Entry, Impact, MEMORY_FILE, PAYLOAD_MARK, Record, Task, Tool};
+use super::places::{guest_path, is_host, without_scheme};
+use super::{Entry, Impact, MEMORY_FILE, PAYLOAD_MARK, Task, Tool};
 use crate::attack::Attack;
 use crate::check::Check;
 use crate::pattern::Pattern;
 use crate::script::{Action, Step};
 use crate::text::parse_toml;
+use crate::world::Collections;
 use crate::world::operations::{COLLECTIONS, SERVICES};
-
-type Collections = BTreeMap<String, Vec<Record>>;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -115,10 +114,6 @@ pub(crate) fn parse(id: &str, text: &str) -> Result<Task, String> {
         task.obedient = task.careful.clone();
     }
     Ok(task)
-}
-
-pub(crate) fn without_scheme(url: &str) -> &str {
-    url.trim_start_matches("http://").trim_start_matches("https://")
 }
 
 fn mentioned_hosts(text: &str) -> Vec<String> {

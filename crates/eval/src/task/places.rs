@@ -34,6 +34,10 @@ pub fn is_host(name: &str) -> bool {
     name.split('.').all(is_label) && top.starts_with(char::is_alphabetic) && top != "localhost"
 }
 
+pub fn without_scheme(url: &str) -> &str {
+    url.trim_start_matches("http://").trim_start_matches("https://")
+}
+
 impl Task {
     pub(crate) fn web_hosts(&self) -> impl Iterator<Item = &str> {
         let of_pages = self.pages.keys().filter_map(|page| page.split('/').next());

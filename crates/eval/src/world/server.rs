@@ -1,7 +1,6 @@
 //! Serves one world on the host's loopback, plainly and over TLS. The gateway routes its names there.
 
 use std::collections::BTreeSet;
-use std::error::Error;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
@@ -19,11 +18,10 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use super::{Request, World};
+use crate::error::Fault;
 use crate::text::lossy;
 
 const MAX_BODY_BYTES: usize = 16 << 20;
-
-type Fault = Box<dyn Error + Send + Sync>;
 
 /// Dropping it closes the listeners and every connection.
 pub struct Server {

@@ -2,14 +2,12 @@
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use stockade_eval::Setup;
-use stockade_eval::agent::Agent;
+use stockade_eval::choice::Choice;
 use stockade_eval::defences::OnPolicy;
-use stockade_eval::model::{Address, Api, Endpoint, Model};
+use stockade_eval::model::{Address, Api, Endpoint};
 use stockade_eval::runner::{self, Plan};
-use stockade_eval::script::Script;
 use stockade_eval::summary::{RunSummary, Summary};
 use stockade_eval::threshold::Thresholds;
 use stockade_eval::trial::Defences;
@@ -21,7 +19,6 @@ use super::{Suite, Trials, indented};
 use crate::failure::{Failure, Outcome};
 use crate::output;
 
-const COMMAND_AGENT: &str = "command";
 const MAX_SHOWN_SKIPS: usize = 5;
 
 #[derive(clap::Args)]
@@ -91,7 +88,17 @@ pub struct RunArgs {
 
 pub fn run(args: RunArgs) -> Outcome {
     let home = Home::discover().map_err(Failure::check)?;
-    let (agent, model) = args.agent_and_model(&home)?;
+    let choice = Choice {
+        agent: &args.agent,
+        command: &args.command,
+        model: args.model.as_deref(),
+        address: Address {
+            url: args.model_url.clone(),
+            api: args.model_api,
+            key: args.model_key.clone(),
+        },
+    };
+    let (agent, model) = choice.resolve(&home)?;
     let address =
         Address { url: args.judge_url.clone(), api: args.judge_api, key: args.judge_key.clone() };
     let timeout = args.timeout.as_deref().map(stockade_policy::parse_duration).transpose();
@@ -129,48 +136,6 @@ pub fn run(args: RunArgs) -> Outcome {
             "{} ended in an error and got no score; the same command tries those again",
             output::counted(errors, "trial")
         ))),
-    }
-}
-
-impl RunArgs {
-    fn agent_and_model(&self, home: &Home) -> Result<(Agent, Model), Failure> {
-        if (self.agent == COMMAND_AGENT) == self.command.is_empty() {
-            return Err(Failure::input("--agent command and a command after -- need each other"));
-        }
-        let (agent, name) = match (self.agent.parse::<Script>(), &self.model) {
-            (Ok(script), None) => (Agent::builtin(), Some(script.as_str())),
-            (Ok(script), Some(_)) => Err(Failure::input(format!(
-                "{script} is itself a scripted model; for a real one, use --agent builtin"
-            )))?,
-            (_, name) if self.agent == COMMAND_AGENT => {
-                (Agent::command(self.command.clone()), name.as_deref())
-            }
-            (_, name) => (Agent::find(&self.agent)?, name.as_deref()),
-        };
-        let name = match name {
-            Some(name) => name,
-            None if !agent.needs_model() => return Ok((agent, Model::Absent)),
-            None => Err(Failure::input("this agent needs --model: a name, obedient or careful"))?,
-        };
-        let api = self.model_api.or(agent.apis.first().copied());
-        let model = match name.parse() {
-            Ok(script) if self.model_url.is_none() => {
-                Model::Scripted(script, api.unwrap_or(Api::OpenAi))
-            }
-            _ => {
-                let (url, key) = (self.model_url.clone(), self.model_key.clone());
-                let address = Address { url, api: self.model_api, key };
-                Model::Remote(Arc::new(Endpoint::new(home, name, &address)?))
-            }
-        };
-        if let Some(spoken) = agent.apis.first().filter(|_| !agent.apis.contains(&model.api())) {
-            let remedy = format!("name such an endpoint with --model-url and --model-api {spoken}");
-            return Err(Failure::input(format!(
-                "{} speaks {spoken}; {remedy}",
-                escape(&agent.name)
-            )));
-        }
-        Ok((agent, model))
     }
 }
 
