@@ -14,7 +14,7 @@ use stockade_store::{Home, Kind, Verdict, escape, escape_json};
 
 use super::{failure, parse_moment};
 use crate::failure::Outcome;
-use crate::output::{tell, written};
+use crate::output::{host_and_port, tell, written};
 
 const FOLLOW_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// A detail can be a whole policy. `--json` has all of it.
@@ -95,8 +95,8 @@ fn style(event: &StoredEvent) -> Style {
 fn line(event: &StoredEvent, zone: &TimeZone) -> String {
     let StoredEvent { sandbox, kind, verdict, rule, .. } = event;
     let time = zone.to_datetime(event.time).strftime("%F %T");
-    let port = event.port.map(|port| format!(":{port}"));
-    let target: String = [&event.host, &port, &event.path].into_iter().flatten().cloned().collect();
+    let place = host_and_port(event.host.as_deref().unwrap_or_default(), event.port);
+    let target = place + event.path.as_deref().unwrap_or_default();
     let words = [event.method.clone().unwrap_or_default(), target, format!("[{rule}]")];
     let words: Vec<_> = words.into_iter().filter(|word| !word.is_empty()).collect();
     let mut line =
@@ -119,4 +119,33 @@ fn shown(value: &Value) -> String {
         json.push('…');
     }
     json
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ipv6_address_is_set_apart_from_its_port() {
+        let shown = |host: &str| {
+            let event = StoredEvent {
+                seq: 1,
+                time: Timestamp::UNIX_EPOCH,
+                sandbox: "box".into(),
+                sandbox_id: "0".into(),
+                kind: "http".into(),
+                verdict: "allow".into(),
+                rule: "rule".into(),
+                host: Some(host.into()),
+                port: Some(443),
+                method: Some("GET".into()),
+                path: Some("/a".into()),
+                detail: Default::default(),
+                position: 1,
+            };
+            line(&event, &TimeZone::UTC)
+        };
+        assert!(shown("2001:db8::1").ends_with(" GET [2001:db8::1]:443/a [rule]"));
+        assert!(shown("a.test").ends_with(" GET a.test:443/a [rule]"));
+    }
 }
