@@ -91,6 +91,8 @@ def test_the_server_is_contained_and_only_protocol_reaches_standard_output(stock
     assert PASSWORD not in result.stderr
     assert "\x1b" not in result.stderr
     assert stockade.cli("mcp", "--", "no-such-server").status == 127
+    assert stockade.cli("mcp", "--no-such-flag", "--", "true").status == 125
+    assert stockade.cli("mcp", "forget").status == 2
 
 
 def test_everything_that_a_model_could_read_is_checked(stockade):

@@ -139,11 +139,15 @@ fn dispatch(command: Command) -> Outcome {
     }
 }
 
-/// Under `run` and `exec`, status 2 would be taken for the command's own.
+/// Under `run`, `exec` and `mcp`, status 2 would be taken for the command's own.
 fn usage(error: &clap::Error) -> ExitCode {
     let _ = error.print();
-    let runs_command =
-        std::env::args_os().nth(1).is_some_and(|word| word == "run" || word == "exec");
+    let word = |at| std::env::args_os().nth(at).unwrap_or_default().to_string_lossy().into_owned();
+    let runs_command = match word(1).as_str() {
+        "run" | "exec" => true,
+        "mcp" => !mcp::manages_pins(&word(2)),
+        _ => false,
+    };
     match error.use_stderr() {
         false => ExitCode::SUCCESS,
         true if runs_command => ExitCode::from(Failure::launch(error).status),

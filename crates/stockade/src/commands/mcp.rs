@@ -54,6 +54,11 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
+/// Whether this word after `mcp` names one of the commands for pins, which start no server.
+pub fn manages_pins(word: &str) -> bool {
+    <pins::Action as clap::Subcommand>::has_subcommand(word)
+}
+
 pub fn run(args: Args) -> Outcome {
     let Args { action, options, allow_tool, deny_tool, on_change, server, quiet, command } = args;
     if let Some(action) = action {
