@@ -21,14 +21,13 @@ use utoipa_axum::routes;
 use crate::app::lock;
 use crate::auth::Operator;
 use crate::extract::{Json, Path};
+use crate::replies::Reply;
 use crate::{ApiError, App, Caller, blocking, new_id};
 
 /// Of all an engagement's agents together. A line has at most 4 KiB before escaping.
 const KEPT_LINES: usize = 500;
 /// Older ones leave the list. Their worldviews and logs stay.
 const KEPT_ENDED: usize = 100;
-
-type Reply<T> = Result<Json<T>, ApiError>;
 
 /// Those that this server started, by name.
 #[derive(Default)]

@@ -20,13 +20,12 @@ use utoipa_axum::routes;
 
 use crate::auth::Operator;
 use crate::extract::{Json, Path};
+use crate::replies::Reply;
 use crate::time::Time;
 use crate::{ApiError, App, blocking};
 
 /// Looked at in one folder of runs.
 const MAX_ENTRIES: usize = 1000;
-
-type Reply<T> = Result<Json<T>, ApiError>;
 
 #[derive(Serialize, ToSchema)]
 struct EvaluationList {

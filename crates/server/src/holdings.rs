@@ -5,24 +5,14 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
-use axum::http::StatusCode;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use utoipa::ToSchema;
 
-use crate::extract::Json;
 use crate::translate::refused;
 use crate::{ApiError, App, Caller};
 
 /// An empty folder for each, to lock.
 const OWNERS: &str = "owners";
-
-pub type Made<T> = Result<(StatusCode, Json<T>), ApiError>;
-
-#[derive(Serialize, ToSchema)]
-pub struct Deleted {
-    pub deleted: bool,
-}
 
 /// A record that only its owner can reach: to anyone else it does not exist.
 pub trait Held: Serialize + DeserializeOwned {

@@ -25,6 +25,7 @@ mod openapi;
 mod peers;
 mod ports;
 mod rate;
+mod replies;
 mod routes;
 mod runs;
 mod sandboxes;

@@ -12,12 +12,10 @@ use utoipa_axum::routes;
 use super::contents::User;
 use super::{Access, Entry, Place, checked};
 use crate::extract::{Json, Path, Query};
-use crate::jobs::{DONE, Done};
-use crate::{ApiError, App, Caller};
+use crate::replies::{DONE, Done, Reply};
+use crate::{App, Caller};
 
 const MAX_DEPTH: u32 = 64;
-
-type Reply<T> = Result<Json<T>, ApiError>;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

@@ -22,6 +22,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 use crate::app::lock;
 use crate::extract::Json;
+use crate::replies::{DONE, Done};
 use crate::sandboxes::Served;
 use crate::{ApiError, App};
 pub use emulated::{TERMINAL_ROUTE, TERMINALS_PER_OWNER};
@@ -64,14 +65,6 @@ pub struct Killed {
     /// False if it was not running.
     killed: bool,
 }
-
-#[derive(Serialize, ToSchema)]
-#[schema(as = Acknowledged)]
-pub struct Done {
-    ok: bool,
-}
-
-pub const DONE: Json<Done> = Json(Done { ok: true });
 
 pub fn routes() -> OpenApiRouter<App> {
     let terminals = terminal::routes().merge(emulated::routes());

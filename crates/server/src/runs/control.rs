@@ -8,12 +8,10 @@ use stockade_store::SandboxState;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::extract::{Json, Path};
-use crate::jobs::{DONE, Done};
+use crate::extract::Path;
+use crate::replies::{DONE, Done, Reply};
 use crate::sandboxes::Served;
 use crate::{ApiError, App, Caller, blocking};
-
-type Reply = Result<Json<Done>, ApiError>;
 
 /// The way to a live run.
 pub enum Holder {
@@ -48,7 +46,7 @@ impl Holder {
 
 /// Close a run's gate, and stop its processes
 #[utoipa::path(post, path = "/runs/{id}/pause", tag = "runs", responses((status = OK, body = Done)))]
-async fn pause(State(app): State<App>, caller: Caller, Path(id): Path<String>) -> Reply {
+async fn pause(State(app): State<App>, caller: Caller, Path(id): Path<String>) -> Reply<Done> {
     match Holder::find(&app, &caller, id).await? {
         Holder::ThisServer(served) => served.pause(None).await.map(|()| DONE),
         Holder::Socket(id) => ask(app, id, |remote| remote.pause()).await,
@@ -57,7 +55,7 @@ async fn pause(State(app): State<App>, caller: Caller, Path(id): Path<String>) -
 
 /// Let a paused run carry on
 #[utoipa::path(post, path = "/runs/{id}/resume", tag = "runs", responses((status = OK, body = Done)))]
-async fn resume(State(app): State<App>, caller: Caller, Path(id): Path<String>) -> Reply {
+async fn resume(State(app): State<App>, caller: Caller, Path(id): Path<String>) -> Reply<Done> {
     match Holder::find(&app, &caller, id).await? {
         Holder::ThisServer(served) => served.resume(caller.is_operator).await.map(|()| DONE),
         Holder::Socket(id) => ask(app, id, |remote| remote.resume()).await,
@@ -66,7 +64,7 @@ async fn resume(State(app): State<App>, caller: Caller, Path(id): Path<String>) 
 
 /// End a run, and wait until its log is sealed
 #[utoipa::path(delete, path = "/runs/{id}", tag = "runs", responses((status = OK, body = Done)))]
-async fn kill(State(app): State<App>, caller: Caller, Path(id): Path<String>) -> Reply {
+async fn kill(State(app): State<App>, caller: Caller, Path(id): Path<String>) -> Reply<Done> {
     match Holder::find(&app, &caller, id).await? {
         Holder::ThisServer(served) => {
             served.handle.kill();
@@ -77,6 +75,6 @@ async fn kill(State(app): State<App>, caller: Caller, Path(id): Path<String>) ->
     }
 }
 
-async fn ask(app: App, id: String, request: fn(Remote) -> Result<(), ControlError>) -> Reply {
+async fn ask(app: App, id: String, request: fn(Remote) -> Result<(), ControlError>) -> Reply<Done> {
     blocking(move || Ok(Remote::find(&app.home, &id).and_then(request).map(|()| DONE)?)).await
 }

@@ -12,11 +12,10 @@ use utoipa_axum::routes;
 
 use super::{Info, record};
 use crate::extract::{Json, Path, Query};
+use crate::replies::Reply;
 use crate::{ApiError, App, Caller};
 
 const MAX_KILLED_AT_ONCE: usize = 1000;
-
-type Reply<T> = Result<Json<T>, ApiError>;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

@@ -63,9 +63,9 @@ impl Snapshot {
         recover(app, caller)?;
         Self::check_room(app, caller, app.quotas.snapshots)?;
         let snapshot_id = new_id("snap");
-        let terms = serde_json::to_vec(&served.terms).map_err(internal)?;
+        let terms = serde_json::to_vec(&served.terms).map_err(ApiError::internal)?;
         let sealed = Vault::open(&app.home).seal(&snapshot_id, &SecretValue::new(terms));
-        let sealed_terms = hex::encode(sealed.map_err(internal)?);
+        let sealed_terms = hex::encode(sealed.map_err(ApiError::internal)?);
 
         let began = std::time::Instant::now();
         let taken = served.handle.snapshot(Some(&snapshot_id))?;
@@ -90,8 +90,8 @@ impl Snapshot {
     }
 
     fn terms(&self, app: &App) -> Result<Terms, ApiError> {
-        let sealed = hex::decode(&self.sealed_terms).map_err(internal)?;
-        let json = Vault::open(&app.home).unseal(self.id(), &sealed).map_err(internal)?;
+        let sealed = hex::decode(&self.sealed_terms).map_err(ApiError::internal)?;
+        let json = Vault::open(&app.home).unseal(self.id(), &sealed).map_err(ApiError::internal)?;
         let terms = json.and_then(|json| serde_json::from_slice(json.expose()).ok());
         terms.ok_or_else(|| ApiError::conflict("the snapshot is damaged; delete it"))
     }
@@ -118,10 +118,6 @@ impl Snapshot {
         let all = Self::all(app, caller)?.into_iter().rev();
         Ok(all.filter(|it| sandbox.is_none_or(|id| it.info.sandbox_id == id)).collect())
     }
-}
-
-fn internal(cause: impl ToString) -> ApiError {
-    ApiError::internal(cause.to_string())
 }
 
 #[test]

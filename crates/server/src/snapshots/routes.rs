@@ -9,7 +9,8 @@ use utoipa_axum::routes;
 
 use super::{Snapshot, SnapshotInfo};
 use crate::extract::{Json, Path, Query};
-use crate::holdings::{Deleted, Held, Made};
+use crate::holdings::Held;
+use crate::replies::{Deleted, Made};
 use crate::{ApiError, App, Caller, blocking};
 
 const DEFAULT_PAGE: usize = 100;

@@ -12,7 +12,8 @@ use utoipa_axum::routes;
 
 use super::Snapshot;
 use crate::extract::{Json, Path, Query};
-use crate::holdings::{Held, Made};
+use crate::holdings::Held;
+use crate::replies::Made;
 use crate::sandboxes::{Info, Naming, Served};
 use crate::translate::refused;
 use crate::{ApiError, App, Caller, blocking, shares};
@@ -70,7 +71,7 @@ async fn fork_sandbox(
 ) -> Made<Forks> {
     // On a task of its own, so that a client that leaves does not strand the snapshot.
     let forks = shares::detach(fork(app, caller, id, request)).await;
-    Ok((StatusCode::CREATED, Json(forks.map_err(super::internal)??)))
+    Ok((StatusCode::CREATED, Json(forks??)))
 }
 
 async fn fork(

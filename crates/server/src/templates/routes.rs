@@ -10,7 +10,8 @@ use utoipa_axum::routes;
 use super::spec::BuildRequest;
 use super::{BuildStatus, Template, build, log};
 use crate::extract::{Json, Path};
-use crate::holdings::{self, Deleted, Held, Made};
+use crate::holdings::{self, Held};
+use crate::replies::{Deleted, Made};
 use crate::time::Time;
 use crate::{ApiError, App, Caller, blocking, new_id};
 

@@ -13,7 +13,8 @@ use super::presets::{self, Preset};
 use super::teams::Team;
 use super::{DEFAULT_ENVIRONMENT, Scope, Secret, scope};
 use crate::extract::{Json, Path};
-use crate::holdings::{self, Deleted, Held, Made};
+use crate::holdings::{self, Held};
+use crate::replies::{Deleted, Made};
 use crate::time::Time;
 use crate::translate::refused;
 use crate::{ApiError, App, Caller, blocking, new_id};
@@ -233,7 +234,7 @@ fn shown(secret: Secret) -> SecretInfo {
 
 pub(super) fn failure(error: VaultError) -> ApiError {
     match error {
-        VaultError::EmptyValue => refused("value", "it is blank, or holds a NUL"),
+        VaultError::EmptyValue => refused("value", "it is blank"),
         VaultError::ValueTooLarge => refused("value", error),
         VaultError::Unknown(_) => {
             ApiError::conflict("the secret has no value; delete it and store it again")

@@ -8,7 +8,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::extract::{Json, Path};
-use crate::holdings::{self, Held, Made};
+use crate::holdings::{self, Held};
+use crate::replies::Made;
 use crate::time::Time;
 use crate::{ApiError, App, Caller, blocking, new_id};
 

@@ -1,22 +1,16 @@
-//! Volumes into sandboxes, and a sandbox's folders back into volumes.
+//! Mounts or copies volumes into sandboxes.
 
 use std::io::Seek;
-use std::path::Path as GuestPath;
+use std::path::Path;
 use std::sync::Arc;
 
-use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use stockade_policy::Mount;
-use tokio::io::AsyncWriteExt;
-use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
+use utoipa::ToSchema;
 
 use super::tree::{Inside, Tree};
-use super::whole::{self, Named, VolumeInfo};
 use super::{FILES, Volume, archive, failure, spool};
-use crate::extract::{Path, Query};
-use crate::holdings::{Held, Made};
+use crate::holdings::Held;
 use crate::sandboxes::Served;
 use crate::translate::refused;
 use crate::{ApiError, App, Caller, blocking};
@@ -25,14 +19,12 @@ const MAX_ATTACHMENTS: usize = 16;
 /// A volume there would hide what the sandbox needs to start.
 const SYSTEM_FOLDERS: [&str; 9] =
     ["bin", "dev", "etc", "lib", "lib64", "proc", "run", "sbin", "sys"];
-/// Of a tar, beyond the files in it.
-const HEADER_ALLOWANCE: u64 = 2048 * super::tree::MAX_ENTRIES;
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Attachment {
-    volume_id: String,
-    mount_path: String,
+    pub(super) volume_id: String,
+    pub(super) mount_path: String,
     #[serde(default)]
     mode: AttachMode,
     /// A folder of the volume to mount in place of the whole.
@@ -112,7 +104,7 @@ fn target(path: &str) -> Result<Inside, &'static str> {
     let target = plain(path)?;
     let top = target.as_path().iter().next().filter(|_| path.starts_with('/'));
     let top = top.ok_or("it is a full path below /")?;
-    if SYSTEM_FOLDERS.iter().any(|name| top == *name) || target.as_path() == GuestPath::new("usr") {
+    if SYSTEM_FOLDERS.iter().any(|name| top == *name) || target.as_path() == Path::new("usr") {
         return Err("a volume cannot cover a system folder");
     }
     Ok(target)
@@ -156,65 +148,4 @@ pub fn mounted_by(app: &App, caller: &Caller, volume: &str) -> Option<String> {
         served.handle.policy().sandbox.volumes.iter().any(|mount| mount.source.starts_with(volume))
     };
     live.find(|served| has_it(served)).map(|served| served.id.clone())
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Captured {
-    path: String,
-    name: Option<String>,
-}
-
-pub fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(capture_volume)).routes(routes!(commit_volume))
-}
-
-/// Make a new volume from a folder of a sandbox
-#[utoipa::path(post, path = "/sandboxes/{id}/volumes/snapshot", tag = "volumes",
-    params(("id" = String, Path), Captured), responses((status = 201, body = VolumeInfo)))]
-async fn capture_volume(
-    State(app): State<App>,
-    caller: Caller,
-    Path(id): Path<String>,
-    Query(Captured { path, name }): Query<Captured>,
-) -> Made<VolumeInfo> {
-    let served = app.awake_sandbox(&caller, &id).await?;
-    capture(app, caller, &served, &path, name).await
-}
-
-/// Make a new volume from where one is attached. The attached one is not changed
-#[utoipa::path(post, path = "/sandboxes/{id}/volumes/{volume}/commit", tag = "volumes",
-    params(("id" = String, Path), ("volume" = String, Path), Named),
-    responses((status = 201, body = VolumeInfo)))]
-async fn commit_volume(
-    State(app): State<App>,
-    caller: Caller,
-    Path((id, volume)): Path<(String, String)>,
-    Query(Named { name }): Query<Named>,
-) -> Made<VolumeInfo> {
-    let served = app.awake_sandbox(&caller, &id).await?;
-    let attached = served.terms.echoed.get("volumes");
-    let attached: Vec<Attachment> = crate::translate::read("volumes", attached)?;
-    let attachment = attached.iter().find(|it| it.volume_id == volume);
-    let attachment =
-        attachment.ok_or_else(|| ApiError::not_found(format!("{id} has no such volume")))?;
-    let name = name.or(Volume::find(&app, &caller, &volume)?.map(|volume| volume.name));
-    capture(app, caller, &served, &attachment.mount_path, name).await
-}
-
-async fn capture(
-    app: App,
-    caller: Caller,
-    served: &Served,
-    path: &str,
-    name: Option<String>,
-) -> Made<VolumeInfo> {
-    Volume::check_room(&app, &caller, app.quotas.volumes)?;
-    let mut file = tokio::fs::File::from_std(spool(&app)?);
-    let most = app.quotas.volume_bytes.saturating_add(HEADER_ALLOWANCE);
-    served.handle.files(false).pack(path, &mut file, most).await?;
-    file.flush().await.map_err(failure)?;
-    let mut tarball = file.into_std().await;
-    tarball.rewind().map_err(failure)?;
-    whole::made(app, caller, name, tarball).await
 }

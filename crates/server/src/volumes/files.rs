@@ -16,14 +16,13 @@ use utoipa_axum::routes;
 use super::tree::{Inside, Tree};
 use super::{Usage, Volume, failure, receive, send, work_folder};
 use crate::extract::{Json, Path, Query};
-use crate::holdings::{Deleted, Held};
+use crate::holdings::Held;
+use crate::replies::{Deleted, Reply};
 use crate::time::Time;
 use crate::{ApiError, App, Caller, blocking};
 
 /// The one entry of a work folder.
 const STAGED: &str = "staged";
-
-type Reply<T> = Result<Json<T>, ApiError>;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

@@ -2,6 +2,7 @@
 
 pub(crate) mod archive;
 mod attach;
+mod capture;
 mod files;
 mod locks;
 mod tree;
@@ -72,7 +73,7 @@ impl Usage {
 }
 
 pub fn routes() -> OpenApiRouter<App> {
-    whole::routes().merge(files::routes()).merge(locks::routes()).merge(attach::routes())
+    whole::routes().merge(files::routes()).merge(locks::routes()).merge(capture::routes())
 }
 
 /// Removes what a killed server was filling or emptying.

@@ -131,7 +131,7 @@ impl Tree {
         self.make_folder(&path.split()?.0)
     }
 
-    /// Both ends of a move may be outside the tree's own folder, such as a staged file.
+    /// `other` is this tree, or another on the same filesystem, such as a work folder.
     pub fn move_to(&self, path: &Inside, other: &Self, new_path: &Inside) -> io::Result<()> {
         let ((from, name), (to, new_name)) = (self.place(path)?, other.place(new_path)?);
         renameat(from, name, &to, new_name)?;

@@ -14,7 +14,8 @@ use utoipa_axum::routes;
 
 use super::{Volume, archive, attach, failure, receive, send, spool, work_folder};
 use crate::extract::{Json, Path, Query};
-use crate::holdings::{self, Deleted, Held, Made, fault};
+use crate::holdings::{self, Held, fault};
+use crate::replies::{Deleted, Made};
 use crate::time::Time;
 use crate::{ApiError, App, Caller, blocking};
 
