@@ -1,6 +1,7 @@
 //! The screen, and what the page has not seen of it.
 
 use std::num::NonZeroU16;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::Serialize;
 use vt100::{Callbacks, Parser, Screen};
@@ -12,11 +13,16 @@ const MAX_ROWS: u16 = 150;
 const MAX_COLUMNS: u16 = 400;
 /// Of the lines that scroll away between two frames, the latest are kept.
 const MAX_SCROLLED: usize = 1000;
+/// The page makes an element of each run, and a line may have one for each column.
+const MAX_SCROLLED_RUNS: usize = 10_000;
+/// Each panic writes to the server's log.
+const MAX_FAULTS: u8 = 3;
 const MAX_ANSWER_BYTES: usize = 256;
 
 pub struct Emulator {
     parser: Parser<Answers>,
     shown: Vec<Row>,
+    faults: u8,
 }
 
 #[derive(Serialize)]
@@ -35,15 +41,23 @@ struct Answers(String);
 
 impl Default for Emulator {
     fn default() -> Self {
-        let (rows, columns) = (side(24, MAX_ROWS), side(80, MAX_COLUMNS));
-        let parser = Parser::new_with_callbacks(rows, columns, MAX_SCROLLED, Answers::default());
-        Self { parser, shown: Vec::new() }
+        let parser = blank((side(24, MAX_ROWS), side(80, MAX_COLUMNS)));
+        Self { parser, shown: Vec::new(), faults: 0 }
     }
 }
 
 impl Emulator {
+    /// vt100 panics on some output, such as a letter over an emoji that widened in the last
+    /// column. The screen is then cleared.
     pub fn print(&mut self, bytes: &[u8]) {
-        self.parser.process(bytes);
+        if catch_unwind(AssertUnwindSafe(|| self.parser.process(bytes))).is_err() {
+            self.parser = blank(self.parser.screen().size());
+            self.faults = self.faults.saturating_add(1);
+        }
+    }
+
+    pub fn is_worn_out(&self) -> bool {
+        self.faults > MAX_FAULTS
     }
 
     /// Returns the size that it took.
@@ -59,11 +73,14 @@ impl Emulator {
 
     pub fn frame(&mut self) -> Frame {
         let screen = self.parser.screen_mut();
-        let mut scrolled = Vec::new();
-        for back in (1..=screen.scrollback_len()).rev() {
-            screen.set_scrollback(back);
-            scrolled.push(row::read(screen, 0, None));
+        let (mut scrolled, mut runs) = (Vec::new(), 0);
+        while scrolled.len() < screen.scrollback_len() && runs < MAX_SCROLLED_RUNS {
+            screen.set_scrollback(scrolled.len() + 1);
+            let line = row::read(screen, 0, None);
+            runs += line.len();
+            scrolled.push(line);
         }
+        scrolled.reverse();
         screen.set_scrollback(0);
         screen.clear_scrollback();
 
@@ -108,6 +125,10 @@ impl Callbacks for Answers {
     }
 }
 
+fn blank((rows, columns): (NonZeroU16, NonZeroU16)) -> Parser<Answers> {
+    Parser::new_with_callbacks(rows, columns, MAX_SCROLLED, Answers::default())
+}
+
 fn side(wanted: u16, most: u16) -> NonZeroU16 {
     NonZeroU16::new(wanted.clamp(MIN_SIDE, most)).unwrap_or(NonZeroU16::MIN)
 }
@@ -146,6 +167,11 @@ mod tests {
         assert_eq!(frame_after(&mut emulator, "")["scrolled"], json!([]));
         let flood = frame_after(&mut emulator, &"y\r\n".repeat(3 * MAX_SCROLLED));
         assert_eq!(flood["scrolled"].as_array().unwrap().len(), MAX_SCROLLED);
+
+        emulator.resize(4, 100);
+        let stripes = "\x1b[31ma\x1b[32mb".repeat(50 * MAX_SCROLLED);
+        let flood = frame_after(&mut emulator, &stripes);
+        assert_eq!(flood["scrolled"].as_array().unwrap().len(), MAX_SCROLLED_RUNS / 100);
     }
 
     #[test]

@@ -8,11 +8,12 @@ use std::pin::pin;
 use std::time::Duration;
 
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use futures_util::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::mpsc::Sender;
+use tokio::task::yield_now;
 use tokio::time::{Instant, interval_at, sleep_until, timeout};
 
 use emulator::Emulator;
@@ -24,14 +25,17 @@ const MAX_MESSAGE_BYTES: usize = 64 << 10;
 const FRAME_GAP: Duration = Duration::from_millis(25);
 /// Added for each line that scrolled, so that frames do not queue up in a slow browser.
 const LINE_GAP: Duration = Duration::from_micros(250);
-/// A few bytes can ask for much work, so other tasks get a turn between pieces of this size.
-const PIECE_BYTES: usize = 256;
+/// After printing for this long, the page and other tasks get a turn.
+const TURN: Duration = Duration::from_millis(1);
+/// Printed between looks at the clock. Eight bytes can ask for 65,535 characters.
+const PIECE_BYTES: usize = 16;
 /// For a page to take a frame.
 const PAGE_PATIENCE: Duration = Duration::from_secs(30);
 /// For a program to take what was typed. After it, the keys are dropped.
 const PROGRAM_PATIENCE: Duration = Duration::from_secs(2);
 /// Shorter than proxies keep an idle connection.
 const PING_GAP: Duration = Duration::from_secs(25);
+const WORN_OUT: &str = "The terminal cannot draw what the program prints.";
 
 pub enum Output {
     Bytes(Bytes),
@@ -68,6 +72,7 @@ impl Relay {
         let mut output = pin!(output);
         let mut pings = interval_at(Instant::now() + PING_GAP, PING_GAP);
         let (mut is_stale, mut next_frame) = (true, Instant::now());
+        let mut unprinted = Bytes::new();
         let reason = loop {
             tokio::select! {
                 // Output comes last, so that a flood holds up neither a frame nor Ctrl-C.
@@ -84,11 +89,15 @@ impl Relay {
                     Message::Binary(_) | Message::Close(_) => return None,
                     Message::Ping(_) | Message::Pong(_) => {}
                 },
-                piece = output.next() => match piece {
-                    Some(Output::Bytes(bytes)) => {
-                        self.print(&bytes).await;
-                        is_stale = true;
+                () = yield_now(), if !unprinted.is_empty() => {
+                    self.print_some(&mut unprinted);
+                    if self.emulator.is_worn_out() {
+                        break WORN_OUT.into();
                     }
+                    is_stale = true;
+                }
+                piece = output.next(), if unprinted.is_empty() => match piece {
+                    Some(Output::Bytes(bytes)) => unprinted = bytes,
                     Some(Output::Ended(reason)) => break reason,
                     None => break "The session has ended.".into(),
                 },
@@ -109,10 +118,15 @@ impl Relay {
         resizes
     }
 
-    async fn print(&mut self, bytes: &[u8]) {
-        for piece in bytes.chunks(PIECE_BYTES) {
-            self.emulator.print(piece);
-            tokio::task::yield_now().await;
+    fn print_some(&mut self, bytes: &mut Bytes) {
+        let end = Instant::now() + TURN;
+        while !bytes.is_empty() {
+            let length = bytes.len().min(PIECE_BYTES);
+            self.emulator.print(&bytes[..length]);
+            bytes.advance(length);
+            if Instant::now() > end || self.emulator.is_worn_out() {
+                break;
+            }
         }
         if let Some(answers) = self.emulator.take_answers() {
             let _ = self.input.try_send(Input::Keys(answers));
