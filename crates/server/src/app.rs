@@ -28,6 +28,7 @@ pub struct App(Arc<Shared>);
 pub struct Shared {
     pub home: Home,
     pub audit_streams: audit::Streams,
+    pub reports: Shares<{ audit::REPORTS_PER_OWNER }>,
     pub metrics: Metrics,
     pub store: Arc<ServerStore>,
     pub keys: Keys,
@@ -54,6 +55,7 @@ impl App {
         let store = Arc::new(ServerStore::open(&home)?);
         Ok(Self(Arc::new(Shared {
             audit_streams: audit::Streams::default(),
+            reports: Shares::default(),
             metrics: Metrics::new(&home)?,
             keys: Keys::new(home.clone(), store.clone(), settings.operator_key.as_deref()),
             quotas: settings.quotas,

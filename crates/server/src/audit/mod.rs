@@ -17,6 +17,7 @@ use utoipa_axum::routes;
 
 use crate::extract::{Json, Query};
 use crate::{ApiError, App, Caller, blocking};
+pub use reports::REPORTS_PER_OWNER;
 pub use view::Streams;
 use view::{View, Wanted};
 

@@ -1,10 +1,14 @@
 //! What the log adds up to.
 
+use std::time::{Duration, Instant};
+
 use axum::extract::State;
 use serde::Deserialize;
+use stockade_store::AuditError;
 use stockade_store::audit::Filter;
 use stockade_store::audit::leaks::{Leaks, leaks_among};
 use stockade_store::audit::traffic::{self, Traffic};
+use tokio_util::sync::CancellationToken;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -13,6 +17,11 @@ use super::view::{operator_only, parsed};
 use crate::extract::{Json, Query};
 use crate::runs::Sight;
 use crate::{ApiError, App, Caller, blocking};
+
+/// Each keeps a core busy. An owner's further ones wait.
+pub const REPORTS_PER_OWNER: usize = 2;
+/// For reading the events of one report.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -38,11 +47,10 @@ async fn leaks(
     caller: Caller,
     Query(covered): Query<Covered>,
 ) -> Result<Json<Leaks>, ApiError> {
-    blocking(move || {
-        let (Filter { sandbox, since, .. }, sight) = covered.check(&app, &caller)?;
-        Ok(Json(leaks_among(&app.home, sandbox, since, |name| sight.includes(name))?))
-    })
-    .await
+    let report = covered.report(app, caller, |app, filter, sight, goes_on| {
+        leaks_among(&app.home, filter, |name| sight.includes(name), goes_on)
+    });
+    report.await
 }
 
 /// Count your sandboxes' traffic by host and verdict
@@ -54,14 +62,36 @@ async fn by_host(
     caller: Caller,
     Query(covered): Query<Covered>,
 ) -> Result<Json<Traffic>, ApiError> {
-    blocking(move || {
-        let (filter, sight) = covered.check(&app, &caller)?;
-        Ok(Json(traffic::traffic(&app.home, filter, |name| sight.includes(name))?))
-    })
-    .await
+    let report = covered.report(app, caller, |app, filter, sight, goes_on| {
+        traffic::traffic(&app.home, filter, |name| sight.includes(name), goes_on)
+    });
+    report.await
 }
 
 impl Covered {
+    /// The reading stops when it has taken too long, or the client has left.
+    async fn report<T, F>(self, app: App, caller: Caller, read: F) -> Result<Json<T>, ApiError>
+    where
+        T: Send + 'static,
+        F: FnOnce(&App, Filter, Sight, &dyn Fn() -> bool) -> Result<Option<T>, AuditError>,
+        F: Send + 'static,
+    {
+        let place = app.reports.of(&caller.owner).acquire_owned().await;
+        let unwanted = CancellationToken::new();
+        let _while_wanted = unwanted.clone().drop_guard();
+        blocking(move || {
+            let (_place, deadline) = (place, Instant::now() + PATIENCE);
+            let goes_on = || !unwanted.is_cancelled() && Instant::now() < deadline;
+            let (filter, sight) = self.check(&app, &caller)?;
+            read(&app, filter, sight, &goes_on)?.map(Json).ok_or_else(|| {
+                let message = "the log has too many events to add up. Choose a shorter period \
+                    (`since`), or one `sandbox`";
+                ApiError::unprocessable(message).code("too_many_events")
+            })
+        })
+        .await
+    }
+
     fn check(self, app: &App, caller: &Caller) -> Result<(Filter, Sight), ApiError> {
         let sight = match (self.all.unwrap_or(false), &self.sandbox) {
             (true, _) if caller.is_operator => Sight::Everything,

@@ -102,50 +102,21 @@ pub fn leaks(
     sandbox: Option<String>,
     since: Option<Timestamp>,
 ) -> Result<Leaks, AuditError> {
-    leaks_among(home, sandbox, since, |_| true)
+    let mut survey = Survey::default();
+    survey.read(home, Filter { sandbox, since, ..Filter::default() }, |_| true, || true)?;
+    Ok(survey.finish(since))
 }
 
-/// Of the sandboxes whose names `is_shown` accepts.
+/// Of the sandboxes whose names `is_shown` accepts. `None` if `goes_on` stopped the reading: an
+/// answer from a part of the log would let a flood hide a leak.
 pub fn leaks_among(
     home: &Home,
-    sandbox: Option<String>,
-    since: Option<Timestamp>,
-    is_shown: impl Fn(&str) -> bool,
-) -> Result<Leaks, AuditError> {
-    let mut survey = Survey::default();
-    // A run's policy may be on record from before the period.
-    let starts =
-        Filter { sandbox: sandbox.clone(), kind: Some(Kind::Sandbox), ..Filter::default() };
-    for_each(home, starts, |event| {
-        survey.unguarded.extend(seeks_no_secrets(event).then(|| event.sandbox_id.clone()));
-    })?;
-    for_each(home, Filter { sandbox, since, ..Filter::default() }, |event| {
-        if is_shown(&event.sandbox) || event.rule == "audit.prune" {
-            survey.add(event);
-        }
-    })?;
-    Ok(Leaks {
-        answer: survey.answer.unwrap_or(Answer::No),
-        sandboxes: survey.sandboxes.len(),
-        totals: survey.totals,
-        unlisted: survey.findings.unlisted + survey.unseen.unlisted,
-        findings: survey.findings.groups.into_values().collect(),
-        not_inspected: survey.unseen.groups.into_values().collect(),
-        unrecorded: survey.unrecorded,
-        pruned_before: survey.pruned_before.filter(|before| Some(*before) > since),
-    })
-}
-
-fn for_each(
-    home: &Home,
     filter: Filter,
-    mut visit: impl FnMut(&StoredEvent),
-) -> Result<(), AuditError> {
-    let mut reader = Reader::new(home, filter)?;
-    while let Some(page) = reader.next_page()? {
-        page.iter().for_each(&mut visit);
-    }
-    Ok(())
+    is_shown: impl Fn(&str) -> bool,
+    goes_on: impl Fn() -> bool,
+) -> Result<Option<Leaks>, AuditError> {
+    let (mut survey, since) = (Survey::default(), filter.since);
+    Ok(survey.read(home, filter, is_shown, goes_on)?.then(|| survey.finish(since)))
 }
 
 /// Where secrets are sought on some hosts only, the gateway itself marks the other requests.
@@ -174,6 +145,40 @@ struct Survey {
 }
 
 impl Survey {
+    /// Returns whether it read all.
+    fn read(
+        &mut self,
+        home: &Home,
+        filter: Filter,
+        is_shown: impl Fn(&str) -> bool,
+        goes_on: impl Fn() -> bool,
+    ) -> Result<bool, AuditError> {
+        // A run's policy may be on record from before the period.
+        let starts = Filter { since: None, kind: Some(Kind::Sandbox), ..filter.clone() };
+        let has_policies = Reader::new(home, starts)?.visit(&goes_on, |event| {
+            self.unguarded.extend(seeks_no_secrets(event).then(|| event.sandbox_id.clone()));
+        })?;
+        let add = |event: &StoredEvent| {
+            if is_shown(&event.sandbox) || event.rule == "audit.prune" {
+                self.add(event);
+            }
+        };
+        Ok(has_policies && Reader::new(home, filter)?.visit(&goes_on, add)?)
+    }
+
+    fn finish(self, since: Option<Timestamp>) -> Leaks {
+        Leaks {
+            answer: self.answer.unwrap_or(Answer::No),
+            sandboxes: self.sandboxes.len(),
+            totals: self.totals,
+            unlisted: self.findings.unlisted + self.unseen.unlisted,
+            findings: self.findings.groups.into_values().collect(),
+            not_inspected: self.unseen.groups.into_values().collect(),
+            unrecorded: self.unrecorded,
+            pruned_before: self.pruned_before.filter(|before| Some(*before) > since),
+        }
+    }
+
     fn add(&mut self, event: &StoredEvent) {
         let count = event.detail.get("count").and_then(|count| count.as_u64()).unwrap_or(1);
         if event.rule == "audit.prune" {

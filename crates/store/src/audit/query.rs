@@ -119,6 +119,19 @@ impl Reader {
         Ok(Some(page))
     }
 
+    /// Visits the rest. `false` if it gave up because `goes_on`, asked before each page, said so.
+    pub(super) fn visit(
+        mut self,
+        goes_on: impl Fn() -> bool,
+        mut visit: impl FnMut(&StoredEvent),
+    ) -> Result<bool, AuditError> {
+        while goes_on() {
+            let Some(page) = self.next_page()? else { return Ok(true) };
+            page.iter().for_each(&mut visit);
+        }
+        Ok(false)
+    }
+
     fn start_pass(&self, connection: &Connection) -> rusqlite::Result<Pass> {
         let ceiling = ceiling(connection)?;
         let floor = match (self.done, self.filter.since) {

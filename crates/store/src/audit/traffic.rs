@@ -53,21 +53,21 @@ pub struct Period {
     pub counts: Counts,
 }
 
-/// Of the sandboxes whose names `is_shown` accepts.
+/// Of the sandboxes whose names `is_shown` accepts. `None` if `goes_on` stopped the reading.
 pub fn traffic(
     home: &Home,
     filter: Filter,
     is_shown: impl Fn(&str) -> bool,
-) -> Result<Traffic, AuditError> {
-    let (mut reader, mut survey) = (Reader::new(home, filter)?, Survey::default());
-    while let Some(page) = reader.next_page()? {
-        for event in page.iter().filter(|event| is_shown(&event.sandbox)) {
-            if let Some((host, counts)) = event.host.as_ref().zip(Counts::of(event)) {
-                survey.add(host, event.time.as_second(), counts);
-            }
+    goes_on: impl Fn() -> bool,
+) -> Result<Option<Traffic>, AuditError> {
+    let mut survey = Survey::default();
+    let is_whole = Reader::new(home, filter)?.visit(goes_on, |event| {
+        let host = event.host.as_ref().filter(|_| is_shown(&event.sandbox));
+        if let Some((host, counts)) = host.zip(Counts::of(event)) {
+            survey.add(host, event.time.as_second(), counts);
         }
-    }
-    Ok(survey.finish())
+    })?;
+    Ok(is_whole.then(|| survey.finish()))
 }
 
 impl Counts {

@@ -87,3 +87,21 @@ fn a_reader_follows_from_before_the_log_exists() {
     assert_eq!(news(&mut everything), [3, 1, 1, 2]);
     assert_eq!(news(&mut one_name), [3, 1, 2]);
 }
+
+#[test]
+fn a_report_that_is_stopped_partway_gives_no_answer() {
+    let scratch = Scratch::new();
+    let chain = scratch.begin("a");
+    (0..2000).for_each(|number| chain.note(request(number)));
+    chain.seal(exit()).unwrap();
+
+    for (pages, is_whole) in [(3, false), (100, true)] {
+        let asked = std::cell::Cell::new(0);
+        let goes_on = || asked.replace(asked.get() + 1) < pages;
+        let leaks = audit::leaks::leaks_among(&scratch.home, of("a"), |_| true, goes_on);
+        assert_eq!(leaks.unwrap().is_some(), is_whole);
+        asked.set(0);
+        let traffic = audit::traffic::traffic(&scratch.home, of("a"), |_| true, goes_on);
+        assert_eq!(traffic.unwrap().is_some(), is_whole);
+    }
+}

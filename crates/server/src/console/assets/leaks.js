@@ -1,9 +1,8 @@
 // "Did any credential leave?"
 
-import { fill, h } from "/web/dom.js";
+import { h } from "/web/dom.js";
 import { clock, empty, icon, layerBadge, notice, table } from "/web/ui.js";
-import { get } from "./api.js";
-import { action, counted, dataType, destination, loaded, mono, number, pageHead, panel, sentence, stats } from "./parts.js";
+import { counted, dataType, destination, mono, number, pageHead, panel, sentence, stats } from "./parts.js";
 import { Scope } from "./scope.js";
 
 const MAX_ROWS = 200;
@@ -21,11 +20,8 @@ export function leaksPage({ signal }) {
 
 export function leaks(signal, sandbox) {
   const scope = new Scope(sandbox, "720h");
-  const body = h("div");
-  const show = () => fill(body, loaded({ signal, load: () => get("/audit/leaks", scope.query(), signal), draw: report }));
-  scope.onchange = show;
-  const refresh = action({ label: "Refresh", work: () => body.firstChild.refresh() });
-  return [h(".filters", scope.controls(signal), h(".row.pushed", refresh)), show()];
+  const { body, refresh } = scope.report(signal, "/audit/leaks", report);
+  return [h(".filters", scope.controls(signal), h(".row.pushed", refresh)), body];
 }
 
 function report(data) {

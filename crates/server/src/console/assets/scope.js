@@ -1,7 +1,8 @@
 // Which part of the log a view covers. The filters live in the address, so a view can be shared.
 
-import { h } from "/web/dom.js";
+import { fill, h } from "/web/dom.js";
 import { get, session } from "./api.js";
+import { action, loaded } from "./parts.js";
 
 const PERIODS = { "": "All time", "1h": "Last hour", "24h": "Last 24 hours", "168h": "Last 7 days", "720h": "Last 30 days" };
 const HOUR_MS = 3600_000;
@@ -33,6 +34,21 @@ export class Scope {
   /** The controls for the sandbox and the period. */
   controls(signal) {
     return [!this.#fixed && this.#sandboxes(signal), this.select("period", "Period", PERIODS)];
+  }
+
+  /** Shows `draw` of what `route` gives for this scope. `body` is drawn anew on `onchange()`. */
+  report(signal, route, draw) {
+    const body = h("div");
+    let replaced;
+    this.onchange = () => {
+      // The server reads the log for as long as a request for it is open.
+      replaced?.abort();
+      replaced = new AbortController();
+      const ending = AbortSignal.any([signal, replaced.signal]);
+      fill(body, loaded({ signal: ending, load: () => get(route, this.query(), ending), draw }));
+    };
+    this.onchange();
+    return { body, refresh: action({ label: "Refresh", work: () => body.firstChild.refresh() }) };
   }
 
   select(name, label, options) {

@@ -1,9 +1,8 @@
 // Traffic by host and verdict. Each verdict has a pattern as well as a colour.
 
-import { fill, h } from "/web/dom.js";
+import { h } from "/web/dom.js";
 import { clock, empty, table } from "/web/ui.js";
-import { get } from "./api.js";
-import { action, choice, counted, loaded, number, pageHead, panel, stats } from "./parts.js";
+import { choice, counted, number, pageHead, panel, stats } from "./parts.js";
 import { Scope } from "./scope.js";
 
 const VERDICTS = { allow: "Allowed", redact: "Redacted", flag: "Flagged", deny: "Refused" };
@@ -18,16 +17,13 @@ export function trafficPage({ signal }) {
 
 export function traffic(signal, sandbox) {
   const scope = new Scope(sandbox, "24h");
-  const body = h("div");
   let form = "chart";
-  const show = () => {
-    const load = () => get("/audit/traffic", scope.query(), signal);
-    return fill(body, loaded({ signal, load, draw: (data) => report(data, form, scope) }));
-  };
-  scope.onchange = show;
-  const forms = choice("Form", { chart: "Chart", table: "Table" }, form, (chosen) => show((form = chosen)));
-  const refresh = action({ label: "Refresh", work: () => body.firstChild.refresh() });
-  return [h(".filters", scope.controls(signal), h(".row.pushed", forms, refresh)), show()];
+  const { body, refresh } = scope.report(signal, "/audit/traffic", (data) => report(data, form, scope));
+  const forms = choice("Form", { chart: "Chart", table: "Table" }, form, (chosen) => {
+    form = chosen;
+    scope.onchange();
+  });
+  return [h(".filters", scope.controls(signal), h(".row.pushed", forms, refresh)), body];
 }
 
 function report(data, form, scope) {
