@@ -189,6 +189,26 @@ def test_a_run_from_the_command_line_shows_in_the_timeline_traffic_and_leaks(
     assert shell.wait().status != 0
 
 
+def test_each_layer_is_named_as_a_wall_or_a_guardrail(stockade, server, internet, page):
+    internet.origin("site.test")
+    policy = stockade.policy("""
+        network = { allow = ["site.test"], only = ["GET site.test/docs"] }
+        code_security.action = "block"
+        invisible_text.action = "strip"
+    """)
+    script = "curl -s http://site.test/admin; curl -sp -x site.test:80 http://site.test/"
+    assert "2 refusals" in stockade.sh(script, "--name=narrow", policy).stderr
+
+    sign_in(page, server, "timeline")
+    for text in ["site.test/admin", "CONNECT"]:
+        refusal = page.locator(".events li.deny", has_text=text).first
+        expect(refusal.locator(".badge.wall")).to_be_visible()
+    page.goto(f"{server.ready['console']}#/sandboxes/narrow")
+    expect(page.locator("section", has_text="Walls")).to_contain_text("site.test/docs")
+    for line in ["Invisible textRemoves what", "Dangerous codeRefuses what"]:
+        expect(page.locator("section", has_text="Guardrails")).to_contain_text(line)
+
+
 def test_changes_are_read_applied_and_discarded(stockade, server, new_page):
     stockade.use_review()
     notes = stockade.write("notes.txt", "one\ntwo\n")
@@ -325,6 +345,17 @@ def test_an_owner_sees_only_their_own_and_a_revoked_key_ends_the_session(stockad
         assert client.get("/audit/leaks", params=query).json()["sandboxes"] == len(hosts)
     for route in ["/runs/laptop", f"/runs/{laptop['id']}", f"/sandboxes/{laptop['id']}/diff"]:
         assert (alice.get(route).status_code, server.http.get(route).status_code) == (404, 200)
+    bob = server.client(server.new_key("bob"))
+    assert bob.get("/runs").json()["runs"] == bob.get("/audit/traffic").json()["hosts"] == []
+    for method, route in [
+        ("POST", f"/runs/{own}/pause"),
+        ("POST", f"/runs/{own}/resume"),
+        ("DELETE", f"/runs/{own}"),
+        ("GET", f"/audit/leaks?sandbox={own}"),
+        ("GET", f"/audit/traffic?sandbox={own}"),
+    ]:
+        assert bob.request(method, route).status_code == 404, route
+    assert alice.get(f"/runs/{own}").json()["state"] == "running"
     for route in ["/audit/traffic?all=true", "/audit/leaks?all=true", "/evaluations"]:
         assert (alice.get(route).status_code, server.http.get(route).status_code) == (403, 200)
 

@@ -13,13 +13,14 @@ const WORKSPACES = {
   direct: "Changes are written straight to the folder.",
   readonly: "Read-only.",
 };
-const ACTIONS = { redact: "Replaces", block: "Refuses", log: "Only logs" };
+const ACTIONS = { redact: "Replaces", strip: "Removes", block: "Refuses", log: "Only logs" };
 
 export function defences(run) {
-  const { sandbox, network, secrets, scope, redact, injection, guardian } = run.start.policy;
+  const { sandbox, network, secrets, scope, redact, injection, code_security, invisible_text, toxicity, guardian } = run.start.policy;
   const walls = facts(
     ["Isolation", [ISOLATIONS[run.isolation], run.isolation === "vm" && sandbox.emulate && " It may be emulated, without KVM."]],
     ["Network", reach(network, scope)],
+    ["Narrowed to", network.only?.length > 0 && patterns(network.only)],
     ["Denied", network.deny.length > 0 && patterns(network.deny)],
     ["Not opened", network.passthrough.length > 0 && patterns(network.passthrough)],
     ["Vault", secrets.length ? secrets.map(brokered) : off("No key is brokered.")],
@@ -31,7 +32,10 @@ export function defences(run) {
   );
   const guardrails = facts(
     ["Redaction", redact.types.length ? `${ACTIONS[redact.action]}: ${redact.types.map(dataType).join(", ")}.` : off("Off")],
-    ["Injection", injection ? `${ACTIONS[injection.action]} what it detects${injection.judge ? ", with a model as judge" : ""}.` : off("Off")],
+    ["Injection", scanner(injection) ?? off("Off")],
+    ["Dangerous code", scanner(code_security)],
+    ["Invisible text", scanner(invisible_text)],
+    ["Abuse", scanner(toxicity)],
     ["Guardian", guardian ? `Rules${guardian.judge ? " and a model" : ""} judge each action.` : off("Off")],
   );
   return h(
@@ -50,6 +54,10 @@ function reach(network, scope) {
   if (network.allow.some((rule) => /^\*(:|$)/.test(rule.match))) return "Open to every public address.";
   if (!network.allow.length) return others ? `Only ${others}.` : "No host is allowed.";
   return ["Only ", patterns(network.allow), others && ` and ${others}`];
+}
+
+function scanner(table) {
+  return table && `${ACTIONS[table.action]} what it detects${table.judge ? ", with a model as judge" : ""}.`;
 }
 
 function brokered(secret) {

@@ -11,8 +11,14 @@ const MAX_ROWS = 1000;
 const KINDS = "sandbox command dns connect http secret redaction injection mcp guardian pause debrief process file audit";
 const VERDICTS = "allow deny redact flag";
 // A refusal by any other rule is a failure or a limit, and gets neither label.
-const WALL_RULES = /^(deny:|scope[.-])|-(not-allowed|address|mismatch)$|^(own-api|wall|withdrawn|tcp-only|not-http|outside-hours|ambiguous-path|tool-denied|secret-cleartext)$/;
-const GUARDRAIL_RULES = /^(known-secret|pattern|other-credential|secret-scrubbed|provider-tool|guardian-model|injection)/;
+const WALL_RULES = new RegExp(
+  "^(deny:|scope[.-]|wall|invalid-)|-(not-allowed|address|mismatch)$|^(own-api|host-port|only|withdrawn|tcp-only|not-http|" +
+    "connect-method|outside-hours|ambiguous-path|tool-denied|tools-hidden|secret-cleartext|secret-trace|token-held)$",
+);
+const GUARDRAIL_RULES = new RegExp(
+  "^(injection|code_security|invisible_text|toxicity):|" +
+    "^(known-secret|pattern|signed-request|other-credential|secret-scrubbed|provider-tool|guardian-(rule|model)|description-changed)$",
+);
 
 export function timelinePage({ signal }) {
   return [pageHead("Timeline", "What each sandbox tried, and what was decided."), timeline(signal)];
@@ -141,7 +147,7 @@ function eventRow(event, namesSandbox) {
 function layerOf({ kind, verdict, rule }) {
   if (verdict === "allow") return null;
   if (["redaction", "injection"].includes(kind) || GUARDRAIL_RULES.test(rule)) return "guardrail";
-  return verdict === "deny" && WALL_RULES.test(rule) ? "wall" : null;
+  return verdict !== "flag" && WALL_RULES.test(rule) ? "wall" : null;
 }
 
 function subject(event) {
