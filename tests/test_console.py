@@ -204,7 +204,7 @@ def test_each_layer_is_named_as_a_wall_or_a_guardrail(stockade, server, internet
         refusal = page.locator(".events li.deny", has_text=text).first
         expect(refusal.locator(".badge.wall")).to_be_visible()
     page.goto(f"{server.ready['console']}#/sandboxes/narrow")
-    expect(page.locator("section", has_text="Walls")).to_contain_text("site.test/docs")
+    expect(page.locator("section", has_text="Walls")).to_contain_text("GET site.test:*/docs")
     for line in ["Invisible textRemoves what", "Dangerous codeRefuses what"]:
         expect(page.locator("section", has_text="Guardrails")).to_contain_text(line)
 
