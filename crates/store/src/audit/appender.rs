@@ -68,6 +68,10 @@ impl Appender {
         Ok(Self { sandbox, log, identity, signer, lock, seq: 0, hash, signed_seq: 0 })
     }
 
+    pub fn wal_path(&self) -> std::path::PathBuf {
+        self.log.path.with_extension("db-wal")
+    }
+
     /// How many stored events no checkpoint covers yet.
     pub fn unsigned(&self) -> usize {
         (self.seq - self.signed_seq) as usize

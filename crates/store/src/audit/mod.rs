@@ -7,6 +7,7 @@ mod entries;
 mod error;
 mod event;
 mod export;
+mod flusher;
 pub mod leaks;
 mod liveness;
 mod log;

@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 
 use super::appender::Appender;
 use super::event::BoundedEvent;
+use super::flusher::Flusher;
 use super::records::Checkpoint;
 use super::{AuditError, Event, Kind, Limits, Tally, Verdict};
 
@@ -181,6 +182,7 @@ impl Writer {
     /// The thread's body. Returns when the queue is closed and empty.
     pub fn run(appender: Appender, queue: &Queue) -> Self {
         let _no_waiter_hangs = CloseOnExit(queue);
+        let mut flusher = Flusher::new(appender.wal_path());
         let mut writer = Self { appender, tally: Tally::default(), checkpoint_due: None };
         while let Some(batch) = queue.take(writer.checkpoint_due) {
             let outcome = writer.commit(&batch, queue);
@@ -190,6 +192,7 @@ impl Writer {
                     writer.tally.add(&bounded.event);
                 }
             }
+            flusher.count_commit();
         }
         writer
     }
