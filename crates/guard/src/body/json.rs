@@ -13,6 +13,7 @@ use super::Escaping;
 const MAX_DEPTH: usize = 128;
 /// Each takes 12 bytes. The same goes for documents with more.
 const MAX_VALUES: usize = 1 << 20;
+const MAX_KEY_LIKE_BYTES: usize = 16;
 
 /// One value, or several in a row as in NDJSON.
 pub struct Json<'a> {
@@ -114,8 +115,13 @@ impl<'a> Value<'a> {
 
     /// A string, decoded.
     pub fn text(self) -> Option<Cow<'a, str>> {
-        self.is_string().then(|| match Escaping::Json.decode(self.raw().as_bytes()) {
-            Cow::Borrowed(_) => self.raw().into(),
+        let raw = self.is_string().then(|| self.raw())?;
+        // Keys are read many times over, and a vector search takes longer to start than they to read.
+        if raw.len() <= MAX_KEY_LIKE_BYTES && raw.bytes().all(|byte| byte != b'\\') {
+            return Some(raw.into());
+        }
+        Some(match Escaping::Json.decode(raw.as_bytes()) {
+            Cow::Borrowed(_) => raw.into(),
             Cow::Owned(decoded) => String::from_utf8(decoded).unwrap_or_default().into(),
         })
     }
