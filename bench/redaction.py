@@ -8,16 +8,20 @@ import secrets
 import subprocess
 import tempfile
 import threading
+from collections import Counter
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from sealed import interleave, leave_the_network, parse_options
+from sealed import WARM_UP_ROUNDS, interleave, leave_the_network, parse_options
 
 MB = 1_000_000
 ACCOUNT = 42999
 SOURCES = Path(__file__).parent.parent / "crates"
+# The index of known secrets passes over a folder of this name.
+BODIES = "vendor"
+MEMORY_ROUNDS = 3
 MODEL_PATH = "/v1/chat/completions"
 PLACEHOLDER = "[CREDENTIAL_REDACTED_1]"
 SETTINGS = {
@@ -65,6 +69,7 @@ class Sandbox:
             f'[network]\nallow = ["model.test"]\nroutes."model.test:80" = "127.0.0.1:{port}"\n'
             f'[sandbox]\nworkspace_mode = "readonly"\n[redact]\n{setting}\n'
         )
+        self.sent = Counter[str]()
         self.process = subprocess.Popen(
             [binary, "run", "--quiet", f"--policy={policy}", "--", "sh"],
             cwd=home / "project",
@@ -82,6 +87,10 @@ class Sandbox:
         assert self.process.stdin
         assert self.process.stdout
         url = f"http://model.test{MODEL_PATH if file.endswith('.json') else '/upload'}"
+        if file.endswith(".json"):
+            # A text that was sent before would not be searched again.
+            self.sent[file] += 1
+            file = f"{BODIES}/{self.sent[file]}-{file}"
         command = f'echo "$(curl -sS -X POST -H Expect: -T {file} {url} | sed -n 1p)"'
         print(command, file=self.process.stdin, flush=True)
         event: str = self.process.stdout.readline()
@@ -94,7 +103,7 @@ class Sandbox:
         folder = Path(f"/proc/{self.process.pid}")
         (folder / "clear_refs").write_text("5")
         before = kilobytes(folder, "VmRSS")
-        for _ in range(3):
+        for _ in range(MEMORY_ROUNDS):
             self.send(file)
         return (kilobytes(folder, "VmHWM") - before) * 1024 / MB
 
@@ -106,21 +115,23 @@ def kilobytes(process: Path, field: str) -> int:
     return int(re.findall(rf"{field}:\s+(\d+)", (process / "status").read_text())[0])
 
 
-def write_project(project: Path) -> dict[str, str]:
-    """Returns the file of each case."""
+def write_project(project: Path, variants: int) -> dict[str, str]:
+    """Returns the file of each case. No two variants of a model request have a turn in common."""
     env = f"DATABASE_URL=postgres://app:pw{secrets.token_hex(8)}@db.test/orders\n"
     (project / ".env").write_text(env)
     code = "".join(path.read_text() for path in sorted(SOURCES.rglob("*.rs")))
     rows = "".join(f"{n},user{n}@mail.test,{'some notes ' * 7}\n" for n in range(10_000))
 
-    def chat(text: str, size: int) -> str:
-        turns = [env, *(text[at : at + 4000] for at in range(0, size, 4000))]
+    def chat(text: str, size: int, variant: int) -> str:
+        turns = [env, *(f"{variant}\n{text[at : at + 4000]}" for at in range(0, size, 4000))]
         messages = [{"role": "tool", "content": turn} for turn in turns]
         return json.dumps({"model": "m", "messages": messages})
 
-    (project / "small.json").write_text(chat(code, 8000))
-    (project / "code.json").write_text(chat(code, 950_000))
-    (project / "table.json").write_text(chat(rows, 980_000))
+    (project / BODIES).mkdir()
+    for n in range(1, variants + 1):
+        (project / BODIES / f"{n}-small.json").write_text(chat(code, 8000, n))
+        (project / BODIES / f"{n}-code.json").write_text(chat(code, 950_000, n))
+        (project / BODIES / f"{n}-table.json").write_text(chat(rows, 980_000, n))
     (project / "upload.bin").write_bytes(os.urandom(64 << 20))
     return {
         "Model request, 8 KB of code": "small.json",
@@ -144,7 +155,7 @@ def main() -> None:
         binary = home / "stockade"
         binary.write_bytes(options.binary.read_bytes())
         binary.chmod(0o755)
-        cases = write_project(home / "project")
+        cases = write_project(home / "project", 2 + MEMORY_ROUNDS + WARM_UP_ROUNDS + options.rounds)
         for path in (home, *home.rglob("*")):
             os.chown(path, ACCOUNT, ACCOUNT)
 
