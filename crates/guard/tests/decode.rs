@@ -199,3 +199,15 @@ fn finishing_early_is_not_mistaken_for_success() {
     decoder.feed(gzip(EVENTS[0]).into());
     assert_eq!(decoder.finish(), Err(DecodeError::Unread));
 }
+
+#[test]
+fn a_filled_window_counts_though_only_one_chunk_was_read() {
+    let held_after_one_chunk = |stream: &str| {
+        let mut decoder = decoder("br");
+        decoder.feed(hex::decode(stream).unwrap().into());
+        assert!(decoder.next_chunk().unwrap().is_some());
+        decoder.held_bytes()
+    };
+    assert!(held_after_one_chunk(BROTLI_BOMB) >= BOMB_BYTES / 2);
+    assert!(held_after_one_chunk(BROTLI_EVENTS[0]) < MAX_CHUNK_BYTES);
+}

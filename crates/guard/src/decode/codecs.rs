@@ -21,6 +21,11 @@ pub(super) trait Codec: Send + Sync {
     fn restart(&mut self) -> bool {
         false
     }
+
+    /// How much of its window is filled, for a codec that decodes far ahead of its output.
+    fn filled_bytes(&self) -> usize {
+        0
+    }
 }
 
 pub(super) struct Step {
@@ -142,6 +147,11 @@ impl Codec for Brotli {
             return Err(format!("{:?}", self.0.error_code));
         }
         Ok(Step { consumed, produced, ended: matches!(result, BrotliResult::ResultSuccess) })
+    }
+
+    fn filled_bytes(&self) -> usize {
+        let filled = if self.0.rb_roundtrips > 0 { self.0.ringbuffer_size } else { self.0.pos };
+        usize::try_from(filled).unwrap_or_default()
     }
 }
 

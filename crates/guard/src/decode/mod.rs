@@ -21,7 +21,7 @@ pub const MAX_CHUNK_BYTES: usize = 32 * 1024;
 /// gigabytes of padding that the inner one discards, which would otherwise hold the thread.
 const MAX_BYTES_WITHOUT_OUTPUT: usize = 1024 * 1024;
 
-/// A codec fills its window before it hands any of it over, so it holds more than it has produced.
+/// A codec decodes ahead of what it hands over, so it is taken to hold this many times as much.
 const READ_AHEAD: usize = 16;
 
 /// How much of an unknown encoding's name an error repeats.
@@ -98,7 +98,8 @@ impl Decoder {
     /// About how much memory its windows take by now.
     pub fn held_bytes(&self) -> usize {
         let held = |layer: &Layer| {
-            codecs::window_bytes(layer.encoding).min(layer.produced.saturating_mul(READ_AHEAD))
+            let estimate = layer.produced.saturating_mul(READ_AHEAD);
+            codecs::window_bytes(layer.encoding).min(estimate.max(layer.codec.filled_bytes()))
         };
         self.layers.iter().map(held).sum()
     }
