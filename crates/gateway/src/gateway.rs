@@ -102,7 +102,7 @@ pub(crate) struct Core {
     pub names: Mutex<NameTable>,
     pub requests: Arc<Semaphore>,
     slots: Slots,
-    /// One permit for each byte of a body that is held whole.
+    /// One permit for each byte of a body that is held whole, or of a decoder's window.
     pub buffers: Arc<Semaphore>,
     pub membership: std::sync::OnceLock<crate::engaged::Membership>,
 }
@@ -229,7 +229,7 @@ impl Gateway {
         }
     }
 
-    /// Holds new connections and requests until [`resume`](Self::resume). Those under way carry on.
+    /// Holds new connections and requests until [`resume`](Self::resume). Open ones are not read.
     pub fn pause(&self) {
         self.0.control.set_paused(true);
     }

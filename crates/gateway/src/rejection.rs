@@ -97,6 +97,11 @@ impl Rejection {
         Self { status: StatusCode::SERVICE_UNAVAILABLE, ..Self::refused(rule, reason) }
     }
 
+    pub fn too_many_requests() -> Self {
+        Self::unavailable(rule::OVERLOADED, "the sandbox has too many requests open")
+            .remedy("retry later")
+    }
+
     pub fn remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
     }

@@ -40,11 +40,11 @@ impl Sniffer {
         }
     }
 
-    /// Whether what came so far is unmistakably the start of a TLS record.
     pub fn starts_with(&self, prefix: &[u8]) -> bool {
         self.seen.starts_with(prefix)
     }
 
+    /// Whether what came so far is unmistakably the start of a TLS record.
     pub fn is_within_tls(&self) -> bool {
         self.seen.starts_with(&[TLS_HANDSHAKE_RECORD, TLS_MAJOR_VERSION])
     }

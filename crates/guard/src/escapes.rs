@@ -98,6 +98,13 @@ pub(crate) fn opening_pairs(byte: u8, add: &mut impl FnMut(u8, u8)) {
     }
 }
 
+/// Whether more input may follow.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum End {
+    Open,
+    Final,
+}
+
 /// One family of escapes.
 #[derive(Clone, Copy)]
 pub(crate) enum Escaping {

@@ -16,6 +16,7 @@ use super::observe::{SAMPLE_BYTES, sample_text};
 use crate::control::Control;
 use crate::upstream::Upstream;
 use crate::web::body::Body;
+use crate::web::headers;
 use crate::{GatewayError, UpstreamProxy, limits};
 
 /// It dials as a gateway does, under `policy`: the same routes, roots and address check.
@@ -55,11 +56,9 @@ impl Caller {
     ) -> Result<Seen, String> {
         let permit = self.control.policy().network.connect(&url.destination);
         let permit = permit.map_err(|refusal| refusal.reason)?;
-        let authority = url.destination.to_string();
-        let usual_port = if url.tls { ":443" } else { ":80" };
         let mut request = Request::get(url.path.as_ref().map_or("/", CanonicalPath::as_str))
-            .header(HOST, authority.strip_suffix(usual_port).unwrap_or(&authority))
-            .header(USER_AGENT, concat!("stockade/", env!("CARGO_PKG_VERSION")));
+            .header(HOST, headers::host(&url.destination, url.tls))
+            .header(USER_AGENT, headers::OWN_USER_AGENT);
         for (name, value) in headers {
             request = request.header(*name, value);
         }

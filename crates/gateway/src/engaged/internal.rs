@@ -24,10 +24,7 @@ pub async fn answer(
     request: &mut Request<Body>,
 ) -> Result<Response<Body>, Rejection> {
     let core = &connection.core;
-    let overloaded = || {
-        Rejection::unavailable(rule::OVERLOADED, "the sandbox has too many requests open")
-            .remedy("retry later")
-    };
+    let overloaded = Rejection::too_many_requests;
     let _slot = core.requests.try_acquire().map_err(|_| overloaded())?;
     let membership = core.membership.get().ok_or_else(overloaded)?;
     let body = request.body_mut().read_whole(MAX_BODY_BYTES, &core.buffers).await;

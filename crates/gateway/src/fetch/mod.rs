@@ -22,6 +22,7 @@ pub use url::Url;
 use url::{Host, Position};
 
 use crate::upstream::{OriginTls, UpstreamError, alternate_families, race};
+use crate::web::headers::OWN_USER_AGENT;
 use crate::wire::Stream;
 use crate::{UpstreamProxy, limits};
 use reach::Reach;
@@ -29,7 +30,6 @@ use reach::Reach;
 const MAX_REDIRECTS: usize = 10;
 /// The longest wait for a reply's head, or for more of its body.
 const SILENCE: Duration = Duration::from_secs(60);
-const USER_AGENT: &str = concat!("stockade/", env!("CARGO_PKG_VERSION"));
 
 /// Fetches from one site, and from wherever that site sends it.
 #[derive(Clone)]
@@ -145,7 +145,7 @@ impl Fetcher {
             .method(method)
             .uri(&url[Position::BeforePath..Position::AfterQuery])
             .header(header::HOST, &url[Position::BeforeHost..Position::AfterPort])
-            .header(header::USER_AGENT, USER_AGENT)
+            .header(header::USER_AGENT, OWN_USER_AGENT)
             .body(Full::new(body))
             .map_err(|cause| FetchError::new(url, cause))?;
         request.headers_mut().extend(headers.clone());

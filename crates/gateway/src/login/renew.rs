@@ -24,6 +24,7 @@ use crate::rejection::Rejection;
 use crate::sync::lock;
 use crate::upstream::{Upstream, UpstreamProxy};
 use crate::web::body::Body;
+use crate::web::headers;
 
 /// Room for a slow request, and for a clock that is a little behind.
 const EARLY_SECONDS: i64 = 120;
@@ -114,7 +115,7 @@ impl Renewer {
         let body = login.refresh_request().to_bytes();
         let request = Request::post(service.token_path)
             .header(HOST, service.token_host)
-            .header(USER_AGENT, concat!("stockade/", env!("CARGO_PKG_VERSION")))
+            .header(USER_AGENT, headers::OWN_USER_AGENT)
             .header(CONTENT_TYPE, "application/json")
             .header(CONTENT_LENGTH, body.len());
         let mut request = request.body(Body::whole(body)).map_err(failed)?;

@@ -54,7 +54,9 @@ pub fn with_parameter(target: &str, name: &str, value: &[u8]) -> Zeroizing<Vec<u
     output
 }
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// All that RFC 3986 does not leave unreserved.
+pub const RESERVED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 const AUTH_HEADERS: &[&str] = &[
     "api-key",

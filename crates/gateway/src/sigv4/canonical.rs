@@ -1,11 +1,10 @@
 //! The canonical path, query and headers, which the origin derives again from what it receives.
 
 use http::HeaderMap;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use percent_encoding::{percent_decode_str, percent_encode};
 
 use super::SignError;
-
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+use crate::secrets::places::RESERVED;
 
 /// Headers that may change on the way to the origin, so are not signed even if the guest did.
 const UNSTABLE_HEADERS: &[&str] = &[

@@ -69,10 +69,11 @@ impl Exchange {
         let Connection { core, destination, cut, .. } = &**connection;
         let policy = core.control.policy();
         let permit = policy.request(connect, action, path)?;
-        let slot = core.requests.clone().try_acquire_owned().map_err(|_| {
-            Rejection::unavailable(rule::OVERLOADED, "the sandbox has too many requests open")
-                .remedy("retry later")
-        })?;
+        let slot = core
+            .requests
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Rejection::too_many_requests())?;
         let need = Need::of(connect, Need::Request(destination.clone(), Box::new(permit.clone())));
         let mut exchange = Self {
             leases: vec![core.control.lease(need, cut)],

@@ -10,13 +10,13 @@ mod guard_calls;
 mod guard_request;
 mod held;
 mod messages;
+mod other_credentials;
 mod provider_tools;
 mod record;
 mod redact;
 mod refresh;
 mod restore;
 mod scope;
-mod screen;
 pub mod screening;
 mod scrub;
 mod transform;
@@ -46,7 +46,7 @@ pub async fn outbound(
     request: &mut Request<Body>,
 ) -> Result<(), Rejection> {
     run::<scope::CheckScope, _>(exchange, request).await?;
-    run::<screen::ScreenCredentials, _>(exchange, request).await?;
+    run::<other_credentials::ScreenCredentials, _>(exchange, request).await?;
     run::<content::ReadRequest, _>(exchange, request).await?;
     run::<provider_tools::ScreenProviderTools, _>(exchange, request).await?;
     run::<transform::Transform, _>(exchange, request).await?;
@@ -76,7 +76,7 @@ pub async fn inbound(exchange: &mut Exchange, reply: &mut Response<Body>) -> Res
     run::<restore::Restore, _>(exchange, reply).await?;
     run::<watch::WatchReasoning, _>(exchange, reply).await?;
     run::<guard_calls::GuardCalls, _>(exchange, reply).await?;
-    run::<screen::RememberCookies, _>(exchange, reply).await
+    run::<other_credentials::RememberCookies, _>(exchange, reply).await
 }
 
 async fn run<S: Stage<M>, M>(exchange: &mut Exchange, message: &mut M) -> Result<(), Rejection> {

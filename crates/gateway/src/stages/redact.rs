@@ -12,7 +12,7 @@ use stockade_store::{Event, Receipt};
 
 use super::content::{check_unsigned, decoder};
 use super::held::Content;
-use super::screen::refuses_others;
+use super::other_credentials::refuses_others;
 use super::upload::scanned;
 use super::{Exchange, Stage};
 use crate::connection::Connection;

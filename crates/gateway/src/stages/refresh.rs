@@ -8,7 +8,7 @@ use stockade_store::{Event, Kind, SecretValue, Verdict};
 
 use super::attach::{Edit, as_text};
 use super::exchange::unheld;
-use super::screen::{other_credential, refuses_others};
+use super::other_credentials::{in_cleartext, other_credential, refuses_others};
 use super::{Exchange, Stage};
 use crate::limits;
 use crate::rejection::{Rejection, rule};
@@ -61,11 +61,7 @@ impl Stage<Request<Body>> for ChooseBodyCredentials {
             return Err(other_credential(&format!("the field {name}")));
         }
         if has_decoy && !exchange.connection.is_tls {
-            return Err(Rejection::refused(
-                rule::SECRET_CLEARTEXT,
-                "a secret is attached only over TLS",
-            )
-            .remedy("use https://"));
+            return Err(in_cleartext());
         }
 
         let mut swapped = false;

@@ -1,10 +1,20 @@
-//! Headers that belong to one connection and must not cross to the next.
+//! Reads and writes headers, and drops those that must not cross from one connection to the next.
 
 use http::header::{
     ALT_SVC, CONNECTION, CONTENT_LENGTH, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
     TRANSFER_ENCODING, UPGRADE,
 };
 use http::{HeaderMap, HeaderName, HeaderValue};
+use stockade_policy::Destination;
+
+/// The `User-Agent` of the requests that Stockade itself makes.
+pub const OWN_USER_AGENT: &str = concat!("stockade/", env!("CARGO_PKG_VERSION"));
+
+/// The `Host` of a request to `destination`, without the scheme's usual port.
+pub fn host(destination: &Destination, is_tls: bool) -> String {
+    let (authority, usual_port) = (destination.to_string(), if is_tls { ":443" } else { ":80" });
+    authority.strip_suffix(usual_port).unwrap_or(&authority).to_owned()
+}
 
 /// The comma-separated items of every `name` header.
 pub fn items<'a>(

@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::parts::Parts;
 use super::table::{Needle, Table};
-use super::unescape::{End, STEPS, Step};
+use super::unescape::{STEPS, Step};
 use super::{Form, Secret, forms};
+use crate::escapes::End;
 
 /// What [`Matcher::mask`] puts in place of a match.
 pub const MASK: &str = "[KNOWN_SECRET]";

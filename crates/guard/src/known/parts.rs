@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::matcher::{merged, on_characters};
-use super::unescape::End;
 use super::{Match, Matcher};
 use crate::cache::{Allowance, Cache, Spent};
+use crate::escapes::End;
 
 /// Together these bound the cache to a few megabytes. A part with more matches is searched again.
 const REMEMBERED_PARTS: usize = 4096;

@@ -4,8 +4,8 @@ use std::mem;
 
 use bytes::Bytes;
 
-use super::unescape::End;
 use super::{Match, Matcher};
+use crate::escapes::End;
 
 /// Finds what [`Matcher::find`] would, wherever the input is split.
 ///

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::escapes::{Escaping, Incomplete, Reading};
+use crate::escapes::{End, Escaping, Incomplete, Reading};
 
 /// The data is searched after each, so a value that holds something like an escape is found before
 /// a later step spoils it. The order covers JSON in JSON, a URL in either, JSON in a form, a URL in
@@ -24,13 +24,6 @@ const MAX_GAP_BYTES: usize = 64;
 pub(super) enum Step {
     Unescape(Escaping),
     Unwrap,
-}
-
-/// Whether more data may follow.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum End {
-    Open,
-    Final,
 }
 
 /// Some input that does not stand for itself.

@@ -16,9 +16,10 @@ mod stream;
 
 use std::fmt;
 
+use crate::escapes::End;
 use forms::Forms;
 use mask::Masker;
-use search::{End, Search};
+use search::Search;
 pub use stream::ScrubStream;
 
 /// Shorter values are not looked for. They occur in ordinary replies by chance, where masking them

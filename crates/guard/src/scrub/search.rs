@@ -7,14 +7,7 @@ use std::mem;
 
 use super::forms::Forms;
 use super::mask::{Masker, Span};
-use crate::escapes::{self, Readings};
-
-/// Whether more input may follow.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum End {
-    Open,
-    Final,
-}
+use crate::escapes::{self, End, Readings};
 
 /// Offsets count from the start of the stream.
 #[derive(Default)]

@@ -7,7 +7,8 @@ use zeroize::Zeroizing;
 
 use super::Scrubber;
 use super::mask::Masker;
-use super::search::{End, Search};
+use super::search::Search;
+use crate::escapes::End;
 
 /// Masks what [`Scrubber::scrub`] would, wherever the input is split.
 ///

@@ -10,6 +10,7 @@ use stockade_store::SecretValue;
 use zeroize::Zeroizing;
 
 use crate::web::body::Body;
+use crate::web::headers;
 
 const MAX_ANSWER_TOKENS: u32 = 1024;
 const MAX_QUOTES: usize = 32;
@@ -48,11 +49,9 @@ pub fn request(
     question: &str,
 ) -> Result<Request<Body>, &'static str> {
     let (model, asked) = (&judge.model, json!({ "role": "user", "content": question }));
-    let usual_port = if judge.tls { ":443" } else { ":80" };
-    let authority = judge.destination.to_string();
     let mut request = Request::post(&judge.target)
-        .header(HOST, authority.strip_suffix(usual_port).unwrap_or(&authority))
-        .header(USER_AGENT, concat!("stockade/", env!("CARGO_PKG_VERSION")))
+        .header(HOST, headers::host(&judge.destination, judge.tls))
+        .header(USER_AGENT, headers::OWN_USER_AGENT)
         .header(CONTENT_TYPE, "application/json");
     let (body, login, scheme) = match judge.api {
         JudgeApi::OpenAi => {

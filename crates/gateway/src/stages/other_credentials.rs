@@ -30,11 +30,7 @@ impl Stage<Request<Body>> for ScreenCredentials {
         }
         let Survey { has_decoy, other } = survey(exchange, request);
         if has_decoy && !exchange.connection.is_tls {
-            return Err(Rejection::refused(
-                rule::SECRET_CLEARTEXT,
-                "a secret is attached only over TLS",
-            )
-            .remedy("use https://"));
+            return Err(in_cleartext());
         }
         if refuses_others(exchange) {
             if let Some(place) = other {
@@ -69,6 +65,11 @@ impl Stage<Response<Body>> for RememberCookies {
 
 pub(super) fn refuses_others(exchange: &Exchange) -> bool {
     exchange.bindings().any(|binding| binding.other_credentials == OtherCredentials::Refuse)
+}
+
+pub(super) fn in_cleartext() -> Rejection {
+    Rejection::refused(rule::SECRET_CLEARTEXT, "a secret is attached only over TLS")
+        .remedy("use https://")
 }
 
 pub(super) fn other_credential(place: &str) -> Rejection {
