@@ -41,8 +41,8 @@ use crate::agent::Agent;
 use crate::channel::{Channel, next_fd};
 use crate::error::{Result, SandboxError, Step};
 use crate::limits::{Applied, Cgroups, Limits};
-use crate::notify::Listener;
-use crate::trace::Tracing;
+use crate::notify::{Listener, Thread};
+use crate::trace::{Tracer, Tracing};
 use crate::wall::{Entrance, GateSockets, RaisedWall};
 use broker::{Broker, Connects, Modes, Renames};
 pub use confine::SocketGuard;
@@ -225,6 +225,7 @@ impl Starting {
                 .as_deref()
                 .map(|overlay| Renames::new(overlay, identity.ids()))
                 .transpose()?;
+            let init = Thread(child.pid().as_raw_pid() as u32);
             Broker {
                 renames,
                 listener,
@@ -232,7 +233,7 @@ impl Starting {
                 connects,
                 modes,
             }
-            .start(tracing)?;
+            .start(tracing.map(|tracing| Tracer::new(tracing).with_root_of(init)))?;
         }
         Ok(Sandbox {
             agent: Agent::new(channel, terminals, identity.ids().0)?,

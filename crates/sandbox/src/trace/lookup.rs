@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
 use rustix::fs::{Access, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat, StatxFlags};
@@ -32,16 +32,21 @@ pub(super) struct View {
 
 impl Place {
     /// An error for a missing folder, but not for a missing file.
-    pub fn find(thread: Thread, name: &Name, follows_link: bool) -> io::Result<Self> {
-        let (root, mut path) = (thread.folder("root")?, absolute(thread, name)?);
+    pub fn find(
+        thread: Thread,
+        root: &OwnedFd,
+        name: &Name,
+        follows_link: bool,
+    ) -> io::Result<Self> {
+        let mut path = absolute(thread, name)?;
         for _ in 0..MAX_LINKS {
-            let view = match View::open(&root, &path) {
+            let (view, folder) = match View::open(root, &path) {
                 Err(Errno::ACCESS) => {
                     return Ok(Self { path: path.components().collect(), view: None });
                 }
                 view => view?,
             };
-            let folder = path_of(&view.folder)?;
+            let folder = folder.map_or_else(|| path_of(&view.folder), Ok)?;
             if !(follows_link && view.is(FileType::Symlink)) {
                 return Ok(Self { path: folder.join(&view.name), view: Some(view) });
             }
@@ -53,19 +58,28 @@ impl Place {
 }
 
 impl View {
-    fn open(root: &OwnedFd, path: &Path) -> rustix::io::Result<Self> {
+    /// Also gives the folder's path, if no link or `..` is in it and so the kernel need not be asked.
+    fn open(root: &OwnedFd, path: &Path) -> rustix::io::Result<(Self, Option<PathBuf>)> {
         // A descriptor of a pipe or a socket has no folder.
         let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::NOENT)?;
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let open =
-            |_| rustix::fs::openat2(root, folder, flags, Mode::empty(), ResolveFlags::IN_ROOT);
-        let opened = (0..MAX_TRIES).map(open).find(|tried| !matches!(tried, Err(Errno::AGAIN)));
-        let folder = opened.ok_or(Errno::AGAIN)??;
+        let open = |resolve| rustix::fs::openat2(root, folder, flags, Mode::empty(), resolve);
+        let goes_down =
+            folder.is_absolute() && folder.components().all(|part| part != Component::ParentDir);
+        let plainly = goes_down.then(|| open(ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS));
+        let (folder, plain_path) = match plainly {
+            None | Some(Err(Errno::LOOP | Errno::AGAIN)) => {
+                let mut tries = (0..MAX_TRIES).map(|_| open(ResolveFlags::IN_ROOT));
+                let opened = tries.find(|tried| !matches!(tried, Err(Errno::AGAIN)));
+                (opened.ok_or(Errno::AGAIN)??, None)
+            }
+            Some(opened) => (opened?, Some(folder.components().collect())),
+        };
         let file = match rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => None,
             file => Some(file?),
         };
-        Ok(Self { folder, name: name.into(), file })
+        Ok((Self { folder, name: name.into(), file }, plain_path))
     }
 
     pub fn is(&self, kind: FileType) -> bool {

@@ -3,6 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
+use std::os::fd::OwnedFd;
 use std::path::{Component, Path};
 use std::{fs, io};
 
@@ -24,6 +25,8 @@ const NAMELESS: &str = " (deleted)";
 
 pub(crate) struct Tracer {
     tracing: Tracing,
+    /// Where no caller can have another. It spares each call a lookup under /proc.
+    root: Option<OwnedFd>,
     /// Hashes, under the set's own random key.
     reported: HashSet<u64>,
     callers: HashMap<Thread, Caller>,
@@ -32,6 +35,7 @@ pub(crate) struct Tracer {
 /// One call, while it is being looked at.
 struct Look<'a> {
     thread: Thread,
+    root: Option<&'a OwnedFd>,
     scope: &'a Scope,
     reported: &'a mut HashSet<u64>,
     callers: &'a mut HashMap<Thread, Caller>,
@@ -40,7 +44,12 @@ struct Look<'a> {
 
 impl Tracer {
     pub fn new(tracing: Tracing) -> Self {
-        Self { tracing, reported: HashSet::new(), callers: HashMap::new() }
+        Self { tracing, root: None, reported: HashSet::new(), callers: HashMap::new() }
+    }
+
+    /// For a guest that cannot change its root. `init` is its PID 1.
+    pub fn with_root_of(self, init: Thread) -> Self {
+        Self { root: init.folder("root").ok(), ..self }
     }
 
     /// Reports the call. Answering it is left to whoever listens.
@@ -50,9 +59,10 @@ impl Tracer {
             let _ = shells::add_restart_flag(listener, notice);
             return;
         }
-        let Self { tracing: Tracing { scope, report }, reported, callers } = self;
+        let Self { tracing: Tracing { scope, report }, root, reported, callers } = self;
         let thread = Thread(notice.pid);
-        let mut look = Look { thread, scope, reported, callers, sightings: Vec::new() };
+        let mut look =
+            Look { thread, root: root.as_ref(), scope, reported, callers, sightings: Vec::new() };
         let outcome = Call::read(thread, &notice.data)
             .and_then(|call| call.map_or(Ok(()), |call| look.at(call)));
         if outcome.is_err_and(|e| !CALLERS_OWN_ERRORS.contains(&e.raw_os_error().unwrap_or(0))) {
@@ -67,12 +77,13 @@ impl Tracer {
 impl Look<'_> {
     fn at(&mut self, call: Call) -> io::Result<()> {
         let thread = self.thread;
-        let entry = |name| Place::find(thread, &name, false);
+        let root = self.root;
+        let entry = |name| find(thread, root, &name, false);
         match call {
             Call::Execute { program, arguments } => self.execute(&program, arguments),
             Call::Open(name, flags) => self.open(&name, flags),
             Call::SetMode(name) => {
-                self.note(Action::Mode, &Place::find(thread, &name, true)?, None, |caller, view| {
+                self.note(Action::Mode, &find(thread, root, &name, true)?, None, |caller, view| {
                     view.file.is_some_and(|file| caller.owns(&file)) && !view.is_file_read_only()
                 })
             }
@@ -100,7 +111,7 @@ impl Look<'_> {
     }
 
     fn execute(&mut self, program: &Name, arguments: u64) -> io::Result<()> {
-        let Place { path, view } = Place::find(self.thread, program, true)?;
+        let Place { path, view } = find(self.thread, self.root, program, true)?;
         let path = text(path);
         let is_nameless = path.ends_with(NAMELESS);
         if !is_nameless && view.as_ref().is_some_and(|view| !view.is(FileType::RegularFile)) {
@@ -141,7 +152,7 @@ impl Look<'_> {
             return Ok(());
         }
         let follows_link = !must_be_new && !flags.contains(OFlags::NOFOLLOW);
-        let place = Place::find(self.thread, name, follows_link)?;
+        let place = find(self.thread, self.root, name, follows_link)?;
         let is_new = place.view.as_ref().map_or(must_be_new, |view| view.file.is_none());
         if must_be_new || (creates && is_new) {
             return self.note(Action::Create, &place, None, may_create);
@@ -216,6 +227,18 @@ impl Look<'_> {
         let pid = is_able(&caller).then_some(caller.pid);
         self.callers.insert(self.thread, caller);
         Ok(pid)
+    }
+}
+
+fn find(
+    thread: Thread,
+    root: Option<&OwnedFd>,
+    name: &Name,
+    follows_link: bool,
+) -> io::Result<Place> {
+    match root {
+        Some(root) => Place::find(thread, root, name, follows_link),
+        None => Place::find(thread, &thread.folder("root")?, name, follows_link),
     }
 }
 

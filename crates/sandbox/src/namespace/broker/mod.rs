@@ -16,7 +16,7 @@ use rustix::io::Errno;
 
 use super::seccomp::Options;
 use crate::notify::{Listener, Thread};
-use crate::trace::{Tracer, Tracing};
+use crate::trace::Tracer;
 pub(super) use connect::Connects;
 pub(super) use mode::Modes;
 pub(super) use rename::Renames;
@@ -35,8 +35,8 @@ pub(super) struct Broker {
 
 impl Broker {
     /// The thread ends with the sandbox's last process.
-    pub fn start(self, tracing: Option<Tracing>) -> io::Result<()> {
-        let serve = move || Arc::new(self).serve(tracing.map(Tracer::new));
+    pub fn start(self, tracer: Option<Tracer>) -> io::Result<()> {
+        let serve = move || Arc::new(self).serve(tracer);
         Builder::new().name("broker".into()).spawn(serve).map(drop)
     }
 
