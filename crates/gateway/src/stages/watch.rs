@@ -10,6 +10,7 @@ use stockade_guard::redact::ReplyWatch;
 use stockade_guard::reply::{Editor, Framing};
 
 use super::content::decoder;
+use super::window::WindowCharge;
 use super::{Exchange, Stage};
 use crate::gateway::Core;
 use crate::rejection::Rejection;
@@ -30,7 +31,8 @@ impl Stage<Response<Body>> for WatchReasoning {
         if let (Some(framing), Ok(decoder)) = (framing, decoder(reply.headers())) {
             let watch = Some(ReplyWatch::new(framing, decoder, exchange.listener()));
             let (body, core) = (std::mem::take(reply.body_mut()), exchange.core().clone());
-            *reply.body_mut() = Watching { body, watch, core }.into_body();
+            let window = WindowCharge::new(&core.buffers);
+            *reply.body_mut() = Watching { body, watch, window, core }.into_body();
         }
         Ok(())
     }
@@ -49,8 +51,9 @@ impl Exchange {
 
 struct Watching {
     body: Body,
-    /// `None` once the reply has ended or cannot be read.
+    /// `None` once the reply has ended, or cannot be read within the sandbox's budget.
     watch: Option<ReplyWatch>,
+    window: WindowCharge,
     core: Arc<Core>,
 }
 
@@ -61,7 +64,9 @@ impl Pump for Watching {
         match (self.watch.take(), data) {
             (Some(watch), Some(data)) => {
                 let work = self.core.scanning.run(watch.effort(&data), move || watch.push(data));
-                self.watch = work.await.ok().flatten();
+                let watch = work.await.ok().flatten();
+                self.watch =
+                    watch.filter(|watch| self.window.raise_to(watch.window_bytes()).is_ok());
             }
             (Some(watch), None) => watch.finish(),
             (None, _) => {}

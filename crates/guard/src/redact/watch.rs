@@ -47,6 +47,11 @@ impl ReplyWatch {
         if self.decoder.is_some() { usize::MAX } else { self.stream.pending_bytes() + chunk.len() }
     }
 
+    /// About how much memory its decoder's windows take by now.
+    pub fn window_bytes(&self) -> usize {
+        self.decoder.as_ref().map_or(0, Decoder::held_bytes)
+    }
+
     /// `None` if the rest of the reply cannot be read.
     pub fn push(mut self, chunk: Bytes) -> Option<Self> {
         let mut read = |decoded: &[u8]| {
