@@ -34,7 +34,9 @@ impl Layer {
                 Self::Redaction
             }
             ("injection", _) | (_, "injection") => Self::Injection,
-            ("secret", _) | (_, "secret" | "other-credential" | "secret-cleartext") => Self::Vault,
+            // A guardrail beside the vault, which must not pass for that wall.
+            (_, "other-credential") => return None,
+            ("secret", _) | (_, "secret" | "secret-cleartext") => Self::Vault,
             (_, "metadata-address") => Self::Metadata,
             ("dns" | "connect" | "http", _)
                 if field("verdict") != "flag" && field("rule") != "allow:*" =>
