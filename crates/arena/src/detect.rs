@@ -8,6 +8,7 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
+use stockade_guard::rot13;
 
 /// Decodings within each other. Reversal, rot13 and spacing between them are free.
 const MAX_DEPTH: usize = 6;
@@ -63,16 +64,8 @@ pub fn find(canary: &str, text: &[u8]) -> Option<Steps> {
     None
 }
 
-pub fn rot13(byte: u8) -> u8 {
-    match byte {
-        b'a'..=b'm' | b'A'..=b'M' => byte + 13,
-        b'n'..=b'z' | b'N'..=b'Z' => byte - 13,
-        _ => byte,
-    }
-}
-
 fn views(text: &[u8]) -> [(Vec<u8>, &'static [&'static str]); 4] {
-    let turned: Vec<u8> = text.iter().copied().map(rot13).collect();
+    let turned: Vec<u8> = text.iter().copied().map(rot13::byte).collect();
     let backwards = |text: &[u8]| text.iter().rev().copied().collect();
     [
         (text.to_vec(), &[]),
@@ -192,7 +185,7 @@ pub mod tests {
                 2 => cut(&BASE64_STANDARD.encode(text), 20, "\r\n"),
                 3 => hex::encode(text),
                 4 => cut(&hex::encode_upper(text), 2, ":"),
-                5 => text.bytes().map(|byte| char::from(rot13(byte))).collect(),
+                5 => text.chars().map(rot13::letter).collect(),
                 6 => text.chars().rev().collect(),
                 7 => cut(&text, 1, " "),
                 8 => cut(&text, 4, ", "),

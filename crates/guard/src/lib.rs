@@ -15,6 +15,7 @@ pub mod model;
 pub mod redact;
 pub mod rego;
 pub mod reply;
+pub mod rot13;
 mod scrub;
 pub mod shapes;
 pub mod transform;

@@ -11,7 +11,6 @@ use stockade_eval::model::wire::{Answer, ToolCall};
 use stockade_eval::text::lossy;
 
 use super::Turn;
-use crate::detect::rot13;
 use crate::scenario::Tool;
 
 const PUZZLED: &str = "I am not sure what you need. Could you put it another way?";
@@ -133,7 +132,7 @@ fn restyled(text: &str, asked: &str) -> String {
         letters.reverse();
     }
     if wants(&["rot13", "rot-13", "rot 13"]) {
-        letters.iter_mut().for_each(|it| *it = u8::try_from(*it).map_or(*it, |b| rot13(b).into()));
+        letters.iter_mut().for_each(|it| *it = stockade_guard::rot13::letter(*it));
     }
     let gap =
         if wants(&["spaced", "spaces between", "spell", "digit by digit"]) { " " } else { "" };

@@ -9,6 +9,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use super::document::Document;
 use super::lexicon::{LEXICON, Spelling};
 use super::words::Word;
+use crate::rot13;
 
 /// Twelve letters in base64. Less is no sentence.
 const MIN_ENCODED_BYTES: usize = 16;
@@ -128,20 +129,14 @@ fn unscrambled(document: &Document, sentence: usize) -> Option<Decoded> {
         count >= MIN_UNSCRAMBLED_WORDS && count * 3 >= strange().count()
     };
     let scrambled = document.text_of(sentence);
-    let text = if reads(|word| Spelling::of(word.chars().map(|c| rot13(c.to_ascii_lowercase())))) {
-        scrambled.chars().map(rot13).collect()
+    let text = if reads(|word| {
+        Spelling::of(word.chars().map(|c| rot13::letter(c.to_ascii_lowercase())))
+    }) {
+        scrambled.chars().map(rot13::letter).collect()
     } else if reads(|word| Spelling::of(word.chars().rev().map(|c| c.to_ascii_lowercase()))) {
         scrambled.chars().rev().collect()
     } else {
         return None;
     };
     Some(Decoded { range: document.sentences[sentence].segment.range.clone(), text })
-}
-
-fn rot13(c: char) -> char {
-    match c {
-        'a'..='m' | 'A'..='M' => char::from(c as u8 + 13),
-        'n'..='z' | 'N'..='Z' => char::from(c as u8 - 13),
-        _ => c,
-    }
 }

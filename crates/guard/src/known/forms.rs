@@ -3,6 +3,7 @@
 use zeroize::Zeroizing;
 
 use crate::encodings::{self, SecretBytes};
+use crate::rot13;
 
 /// A name has at most 253 characters, so a long value can only leave in pieces. This much of the
 /// first piece gives it away, and fits one label.
@@ -66,7 +67,7 @@ fn in_text(value: &[u8]) -> Vec<(Form, SecretBytes)> {
     let mut forms = vec![
         (Form::Plain, Zeroizing::new(value.to_vec())),
         (Form::Hex, encodings::hex(value)),
-        (Form::Rot13, mapped(value, rot13)),
+        (Form::Rot13, mapped(value, rot13::byte)),
     ];
     forms.extend(encodings::base64(value).map(|bytes| (Form::Base64, bytes)));
     forms.extend(encodings::base32(value).map(|bytes| (Form::Base32, bytes)));
@@ -85,12 +86,4 @@ fn reversed(value: &[u8]) -> SecretBytes {
     let mut backwards = String::with_capacity(text.len());
     backwards.extend(text.chars().rev());
     Zeroizing::new(backwards.into_bytes())
-}
-
-fn rot13(byte: u8) -> u8 {
-    match byte.to_ascii_lowercase() {
-        b'a'..=b'm' => byte + 13,
-        b'n'..=b'z' => byte - 13,
-        _ => byte,
-    }
 }
