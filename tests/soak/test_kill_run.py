@@ -87,10 +87,7 @@ class Trial:
         self.killer.during("apply", apply)
         for path, entry in picture(self.stockade.workspace).items():
             is_draft = ".stockade-" in path
-            is_new_folder = entry[1] is False and self.after[path][1] is False
-            assert (
-                is_draft or is_new_folder or entry in (self.before.get(path), self.after.get(path))
-            )
+            assert is_draft or entry in (self.before.get(path), self.after.get(path)), path
         self.stockade.cli("apply")
         self.check_changes(self.steps)
         return apply

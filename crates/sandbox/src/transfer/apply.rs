@@ -7,13 +7,13 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Component, Path};
 
-use rustix::fs::{AtFlags, FileType, Mode, fchmod, fstat, mkdirat, unlinkat};
+use rustix::fs::{AtFlags, FileType, Mode, fchmod, fstat, unlinkat};
 use rustix::process::geteuid;
 
 use super::baseline::Baseline;
 use super::changes::{Changes, Content, Version};
 use super::path::TreePath;
-use super::place::{Drafter, give};
+use super::place::Drafter;
 use super::report::{Reason, Report};
 use super::set_aside::SetAside;
 use super::state::State;
@@ -176,12 +176,10 @@ impl<'a> Applier<'a> {
         let (folder, name) = self.locate_for_writing(path)?;
         // A file that is shared through its group stays so.
         let uid = self.owner.map_or(geteuid().as_raw(), |(uid, _)| uid);
-        let owner = seen.map(|facts| (uid, facts.owner.1)).or(self.owner);
-        let draft = (!version.is_folder())
-            .then(|| {
-                self.drafter.write(folder.as_fd(), &self.changes.content, path, version, owner)
-            })
-            .transpose()
+        let shared = seen.filter(|_| !version.is_folder()).map(|facts| (uid, facts.owner.1));
+        let draft = self
+            .drafter
+            .write(folder.as_fd(), &self.changes.content, path, version, shared.or(self.owner))
             .map_err(|cause| Reason::Failed(cause.to_string()))?;
         self.check_untouched(path, seen)?;
         match seen.map(|facts| facts.kind) {
@@ -192,14 +190,9 @@ impl<'a> Applier<'a> {
             Some(_) if version.is_folder() => unlinkat(&folder, &name, AtFlags::empty())?,
             _ => {}
         }
-        match draft {
-            Some(draft) => draft.rename(&name)?,
-            None => {
-                mkdirat(&folder, &name, Mode::RWXU)?;
-                give(self.tree.folder(path)?, "".as_ref(), self.owner);
-                self.set_folder_mode(path, version.attributes.mode | Mode::RWXU.bits())?;
-                self.modes.insert(path.clone(), version.attributes.mode);
-            }
+        draft.rename(&name)?;
+        if version.is_folder() {
+            self.modes.insert(path.clone(), version.attributes.mode);
         }
         Ok(())
     }

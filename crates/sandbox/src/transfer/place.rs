@@ -1,4 +1,4 @@
-//! Makes the guest's version of a file or link on the host, so that it appears whole or not at all.
+//! Makes the guest's version of an entry on the host, so that it appears whole or not at all.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -6,21 +6,22 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::fs::{
-    AtFlags, Gid, Mode, OFlags, Uid, chownat, fchmod, futimens, linkat, openat, renameat,
-    symlinkat, unlinkat, utimensat,
+    AtFlags, Gid, Mode, OFlags, Uid, chownat, fchmod, fstat, futimens, linkat, mkdirat, openat,
+    renameat, symlinkat, unlinkat, utimensat,
 };
 use serde::{Deserialize, Serialize};
 
 use super::changes::{Content, Version};
 use super::path::TreePath;
 use super::state::State;
+use super::wire::PERMISSIONS;
 use crate::random::random;
 
 /// The temporary name of drafts. It is random, so that the guest cannot have taken it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Drafter(String);
 
-/// A finished file or link under a temporary name, removed unless it is given its real one.
+/// A finished file, link or empty folder under a temporary name, removed unless it is given its real one.
 pub(super) struct Draft<'a> {
     folder: BorrowedFd<'a>,
     name: &'a str,
@@ -33,7 +34,7 @@ impl Drafter {
 
     /// An interrupted attempt may have left a draft.
     pub fn remove_from(&self, folder: impl AsFd) {
-        let _ = unlinkat(folder, &*self.0, AtFlags::empty());
+        remove(folder.as_fd(), &self.0);
     }
 
     pub fn write<'a>(
@@ -51,6 +52,14 @@ impl Drafter {
             symlinkat(target.as_path(), folder, name)?;
             give(folder, OsStr::new(name), owner);
             utimensat(folder, name, &times, AtFlags::SYMLINK_NOFOLLOW)?;
+        } else if version.is_folder() {
+            mkdirat(folder, name, Mode::RWXU)?;
+            let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            let made = openat(folder, name, flags, Mode::empty())?;
+            give(&made, OsStr::new(""), owner);
+            // It keeps an inherited setgid bit, and its owner can write to it until it is filled.
+            let special = fstat(&made)?.st_mode & !PERMISSIONS;
+            fchmod(&made, Mode::from_raw_mode(special | version.attributes.mode) | Mode::RWXU)?;
         } else {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             let mut file = File::from(openat(folder, name, flags, Mode::RUSR | Mode::WUSR)?);
@@ -79,8 +88,14 @@ impl Draft<'_> {
 impl Drop for Draft<'_> {
     fn drop(&mut self) {
         if !self.name.is_empty() {
-            let _ = unlinkat(self.folder, self.name, AtFlags::empty());
+            remove(self.folder, self.name);
         }
+    }
+}
+
+fn remove(folder: BorrowedFd<'_>, draft: &str) {
+    if unlinkat(folder, draft, AtFlags::empty()) == Err(rustix::io::Errno::ISDIR) {
+        let _ = unlinkat(folder, draft, AtFlags::REMOVEDIR);
     }
 }
 
