@@ -30,7 +30,7 @@ pub const TARGET: Target = Target {
 };
 
 static DETECTOR: LazyLock<Detector> = LazyLock::new(|| {
-    let types = DataType::select(&["secrets", "pii"]).expect("they are groups");
+    let types = DataType::select(["secrets", "pii"]).expect("they are groups");
     Detector::new(detect::Settings { types, ..Default::default() })
 });
 
