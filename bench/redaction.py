@@ -5,7 +5,6 @@ import json
 import os
 import re
 import secrets
-import subprocess
 import tempfile
 import threading
 from collections import Counter
@@ -14,10 +13,16 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from sealed import WARM_UP_ROUNDS, interleave, leave_the_network, parse_options
+from sealed import (
+    UNPRIVILEGED,
+    WARM_UP_ROUNDS,
+    interleave,
+    leave_the_network,
+    parse_options,
+    start_unprivileged,
+)
 
 MB = 1_000_000
-ACCOUNT = 42999
 SOURCES = Path(__file__).parent.parent / "crates"
 # The index of known secrets passes over a folder of this name.
 BODIES = "vendor"
@@ -70,17 +75,8 @@ class Sandbox:
             f'[sandbox]\nworkspace_mode = "readonly"\n[redact]\n{setting}\n'
         )
         self.sent = Counter[str]()
-        self.process = subprocess.Popen(
-            [binary, "run", "--quiet", f"--policy={policy}", "--", "sh"],
-            cwd=home / "project",
-            env={"HOME": str(home), "PATH": "/usr/bin:/bin"},
-            user=ACCOUNT,
-            group=ACCOUNT,
-            extra_groups=[],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
+        command: list[str | Path] = [binary, "run", "--quiet", f"--policy={policy}", "--", "sh"]
+        self.process = start_unprivileged(command, home / "project")
 
     def send(self, file: str) -> str:
         """Returns the reply's first event."""
@@ -157,7 +153,7 @@ def main() -> None:
         binary.chmod(0o755)
         cases = write_project(home / "project", 2 + MEMORY_ROUNDS + WARM_UP_ROUNDS + options.rounds)
         for path in (home, *home.rglob("*")):
-            os.chown(path, ACCOUNT, ACCOUNT)
+            os.chown(path, UNPRIVILEGED, UNPRIVILEGED)
 
         print(
             f"| p50 time, and growth of peak memory | {' | '.join(SETTINGS)} |\n|---|---|---|---|"

@@ -79,6 +79,23 @@ def acting_as(uid: int) -> Iterator[None]:
         become(former)
 
 
+def start_unprivileged(
+    command: list[str | Path], workspace: Path, **variables: str
+) -> subprocess.Popen[str]:
+    """Starts `command` on pipes, with the folder above `workspace` as its home."""
+    return subprocess.Popen(
+        command,
+        cwd=workspace,
+        env={"HOME": str(workspace.parent), "PATH": "/usr/bin:/bin", **variables},
+        user=UNPRIVILEGED,
+        group=UNPRIVILEGED,
+        extra_groups=[],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
 @contextmanager
 def unprivileged_home(binary: Path) -> Iterator[tuple[Path, Path]]:
     """Gives up root meanwhile. Yields a new home, and a copy of the binary in it."""

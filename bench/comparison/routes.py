@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sealed import UNPRIVILEGED, Timing
+from sealed import UNPRIVILEGED, Timing, start_unprivileged
 
 from comparison import nginx, peers, usage
 from comparison.bench import Bench, check
@@ -104,7 +104,7 @@ def through_stockade(bench: Bench, origin: Origin, policy: str = "") -> Iterator
     for path in (project.parent, *project.parent.rglob("*")):
         os.chown(path, UNPRIVILEGED, UNPRIVILEGED, follow_symlinks=False)
     command: list[str | Path] = [bench.binary, "run", "--quiet", f"--policy={file}", "--", "sh"]
-    with _as_user(bench, command, MODEL_KEY=BROKERED_KEY) as supervisor:
+    with start_unprivileged(command, workspace(bench), MODEL_KEY=BROKERED_KEY) as supervisor:
         route = Route(f"https://{HOST}", [supervisor.pid], supervisor)
         route.run("echo started")
         yield route
@@ -134,29 +134,19 @@ def through_mitmproxy(bench: Bench, origin: Origin) -> Iterator[Route]:
 
 def check_recorded(bench: Bench, path: str, requests: int) -> None:
     """Call it once the sandbox has ended."""
-    with _as_user(bench, [bench.binary, "audit", "--json", "--kind=http"]) as listing:
+    with start_unprivileged(
+        [bench.binary, "audit", "--json", "--kind=http"], workspace(bench)
+    ) as listing:
         events = map(json.loads, listing.stdout or [])
         recorded = sum(event["path"] == path and event["verdict"] == "allow" for event in events)
     check(recorded >= requests, f"of {requests} requests, {recorded} are in the audit log")
-    with _as_user(bench, [bench.binary, "audit", "verify"]) as verifier:
+    with start_unprivileged([bench.binary, "audit", "verify"], workspace(bench)) as verifier:
         verifier.communicate()
     check(verifier.returncode == 0, "the audit log does not verify")
 
 
 def _outside(bench: Bench, origin: Origin) -> subprocess.Popen[str]:
     authority = str(origin.authority)
-    return _as_user(bench, ["sh"], SSL_CERT_FILE=authority, CURL_CA_BUNDLE=authority)
-
-
-def _as_user(bench: Bench, command: list[str | Path], **variables: str) -> subprocess.Popen[str]:
-    return subprocess.Popen(
-        command,
-        cwd=workspace(bench),
-        env={"HOME": str(workspace(bench).parent), "PATH": "/usr/bin:/bin", **variables},
-        user=UNPRIVILEGED,
-        group=UNPRIVILEGED,
-        extra_groups=[],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
+    return start_unprivileged(
+        ["sh"], workspace(bench), SSL_CERT_FILE=authority, CURL_CA_BUNDLE=authority
     )
