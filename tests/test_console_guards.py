@@ -112,6 +112,9 @@ def test_a_page_on_a_sandboxs_port_gets_neither_the_key_nor_the_api(server, page
     url = f"{server.url}/sandboxes/{sandbox.sandbox_id}/ports/8000/"
     wait_until(lambda: server.http.get(url).is_success, "the server inside")
 
+    # Chromium asks for an icon, at a moment of its own choosing, for a page that names none.
+    page.route("**/favicon.ico", lambda route: route.fulfill(status=204))
+
     # The control: on the console's own origin, the same script gets everything.
     sign_in(page, server)
     assert page.evaluate(thief) == {"key": server.key, "api": 200, "socket": "open"}
