@@ -12,7 +12,7 @@ from harness.clock import DAY
 CLIENTS = 2
 # One in so many sandboxes is also put to work.
 WORK_EVERY = 10
-# Pools of threads and the allocator grow to the busiest moment, and SQLite's cache to 2 MB.
+# Pools of threads and the allocator grow to the busiest moment.
 SPARE_THREADS = 4
 SPARE_MEMORY = 6 << 20
 # The audit log keeps up to 1 MiB of write-ahead log.

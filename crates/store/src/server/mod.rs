@@ -13,7 +13,12 @@ use crate::{Home, StorageError};
 
 type Result<T> = std::result::Result<T, StorageError>;
 
-const SCHEMA: Schema = Schema { migrations: &[include_str!("v1.sql")], configure: |_| Ok(()) };
+const SCHEMA: Schema = Schema {
+    migrations: &[include_str!("v1.sql")],
+    configure: |connection| connection.pragma_update(None, "cache_size", -CACHE_KIB),
+};
+/// For each connection. SQLite's own 2 MB would fill with ended sandboxes, which nobody reads.
+const CACHE_KIB: i32 = 128;
 const INSERT: &str = "INSERT INTO records (kind, owner, id, stored, json) VALUES (?, ?, ?, ?, ?)";
 const REPLACE: &str = "ON CONFLICT DO UPDATE SET stored = excluded.stored, json = excluded.json";
 
