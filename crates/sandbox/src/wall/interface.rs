@@ -30,7 +30,14 @@ pub(super) fn configure(plan: &WallPlan) -> io::Result<bool> {
     // Both only grant, so where /proc/sys is read-only the sandbox is merely stricter.
     let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
     let _ = fs::write("/proc/sys/net/ipv4/ping_group_range", "0 0");
+    send_without_pacing();
     Ok(has_ipv6)
+}
+
+/// A new namespace inherits the host's congestion control. Nothing is congested between a guest
+/// and its gate, and BBR's model of the path costs a small request 8% of its time.
+pub(super) fn send_without_pacing() {
+    let _ = fs::write("/proc/sys/net/ipv4/tcp_congestion_control", "reno");
 }
 
 /// With a hardware address, ARP is turned off too.

@@ -8,7 +8,7 @@ use std::{fs, io};
 use ipnet::Ipv4Net;
 use rustix::fs::{Mode, OFlags};
 
-use super::interface::{LOOPBACK_INDEX, address, default_route, link_up};
+use super::interface::{LOOPBACK_INDEX, address, default_route, link_up, send_without_pacing};
 use super::netlink::Netlink;
 use crate::error::{Result, Step, checked};
 
@@ -37,6 +37,7 @@ pub(super) fn create() -> Result<OwnedFd> {
     // Refusals are answered at once however many there are, as they are on loopback.
     let _ = fs::write("/proc/sys/net/ipv4/icmp_ratemask", "0");
     let _ = fs::write("/proc/sys/net/ipv6/icmp/ratelimit", "0");
+    send_without_pacing();
     configure(TAP_NAME, &[GATE_ADDRESS, HOST_PORTS_ADDRESS], GATE_ADDRESS_V6)
         .step("set up the VM's tap")?;
     Ok(tap)
