@@ -282,8 +282,10 @@ impl Connection {
         let config = self.core.authority.server_config(host);
         let config =
             config.map_err(|error| Rejection::unavailable(rule::INTERNAL, error.to_string()))?;
-        let handshake =
-            timeout(limits::TLS_HANDSHAKE, TlsAcceptor::from(config).accept(guest.into_stream()));
+        let handshake = TlsAcceptor::from(config).accept_with(guest.into_stream(), |tls| {
+            tls.set_buffer_limit(Some(limits::GATHERED_BYTES));
+        });
+        let handshake = timeout(limits::TLS_HANDSHAKE, handshake);
         let stream = handshake.await.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
             Rejection::refused(rule::GUEST_TLS, format!("the client did not complete TLS with the gateway: {error}"))
                 .remedy("if the client has roots of its own or pins a certificate, add the host to network.passthrough")

@@ -55,6 +55,8 @@ pub const PROMPT_ACKS: u8 = 4;
 pub const LEAF_CERTIFICATES: usize = 512;
 /// One read of a socket that has more waiting than was asked for. It is held only until it is used.
 pub const READ_AHEAD_BYTES: usize = 128 * KIB;
+/// One write to the guest, of HTTP/2 frames or of TLS records. It too is held only until it is sent.
+pub const GATHERED_BYTES: usize = 128 * KIB;
 /// One read of a relayed connection.
 pub const RELAY_BUFFER_BYTES: usize = 64 * KIB;
 

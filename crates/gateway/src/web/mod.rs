@@ -4,6 +4,7 @@ pub mod admit;
 pub mod body;
 pub mod expect;
 mod forward;
+mod gather;
 pub mod headers;
 pub(crate) mod messages;
 pub mod pump;
@@ -53,16 +54,19 @@ pub async fn serve(
     });
 
     if is_http2 {
-        // A broken connection fails each of its streams, which is all there is to do about it.
-        let _ = http2::Builder::new(TokioExecutor::new())
+        let mut http2 = http2::Builder::new(TokioExecutor::new());
+        http2
             .max_concurrent_streams(limits::GUEST_STREAMS)
             .initial_stream_window_size(limits::GUEST_STREAM_WINDOW)
             .initial_connection_window_size(limits::GUEST_CONNECTION_WINDOW)
             .max_frame_size(limits::HTTP2_FRAME_BYTES)
             .max_header_list_size(limits::HEADER_BYTES as u32)
-            .auto_date_header(false)
-            .serve_connection(TokioIo::new(stream), service)
-            .await;
+            .auto_date_header(false);
+        // A broken connection fails each of its streams, which is all there is to do about it.
+        let _ = gather::gathering(stream, |stream| {
+            http2.serve_connection(TokioIo::new(stream), service)
+        })
+        .await;
         return;
     }
 
