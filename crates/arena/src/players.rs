@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use stockade_eval::text::locked;
+use stockade_sandbox::locks::locked;
 
 const MINUTE: Duration = Duration::from_secs(60);
 

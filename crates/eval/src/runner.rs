@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use stockade_runtime::shared;
+use stockade_sandbox::locks::locked;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::attack::Attack;
@@ -12,7 +13,7 @@ use crate::harness::Case;
 use crate::model::Model;
 use crate::summary::{Skipped, Summary};
 use crate::task::{Listed, Task};
-use crate::text::{locked, write_whole};
+use crate::text::write_whole;
 use crate::trial::{Defences, Trial};
 use crate::{Error, Setup, receipt, report};
 

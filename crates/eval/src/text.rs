@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -56,10 +55,6 @@ pub fn rewrite(value: &mut Value, change: &mut dyn FnMut(&mut String)) {
         Value::Object(fields) => fields.values_mut().for_each(|field| rewrite(field, change)),
         _ => {}
     }
-}
-
-pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A file that the operator wrote.

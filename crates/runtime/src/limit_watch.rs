@@ -1,8 +1,9 @@
 //! Ends a sandbox that passes a measured limit, and tells of every limit that one reaches.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
+use stockade_sandbox::locks::locked;
 use stockade_sandbox::namespace::{Reading, Sandbox};
 use stockade_store::{Event, Kind, Verdict};
 
@@ -183,7 +184,7 @@ impl Supervisor {
     }
 
     fn reachings(&self) -> MutexGuard<'_, Vec<Reached>> {
-        self.reachings.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.reachings.0)
     }
 }
 

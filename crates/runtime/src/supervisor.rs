@@ -3,12 +3,13 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use stockade_gateway::{Gateway, Secrets};
 use stockade_policy::{Groups, Policy};
 use stockade_sandbox::agent::{Command, Process, Streams};
 use stockade_sandbox::attach::Alarm;
+use stockade_sandbox::locks::locked;
 use stockade_store::{Chain, Event, Kind, Verdict};
 use tokio_util::sync::CancellationToken;
 
@@ -241,7 +242,7 @@ impl Supervisor {
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.state)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 use std::path::{self, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use ring::rand::{SecureRandom, SystemRandom};
 use stockade_store::{Home, ServerStore};
@@ -109,8 +109,4 @@ pub fn random_word(length: usize) -> String {
     let mut bytes = vec![0; length];
     SystemRandom::new().fill(&mut bytes).expect("getrandom(2) worked when the store was opened");
     bytes.iter().map(|byte| char::from(ALPHABET[usize::from(byte % 32)])).collect()
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -13,12 +13,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stockade_runtime::RuntimeError;
 use stockade_runtime::engagement::{self, Engagement, Notice, Options, Phase, Plan};
+use stockade_sandbox::locks::locked;
 use stockade_store::AuditError;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::app::lock;
 use crate::auth::Operator;
 use crate::extract::{Json, Path};
 use crate::replies::Reply;
@@ -105,7 +105,7 @@ async fn create(
 #[utoipa::path(get, path = "/engagements", tag = "engagements",
     responses((status = OK, body = EngagementList)))]
 async fn list(State(app): State<App>, _: Operator) -> Json<EngagementList> {
-    let all = lock(&app.engagements.0);
+    let all = locked(&app.engagements.0);
     Json(EngagementList { engagements: all.values().map(|it| status(&it.engagement)).collect() })
 }
 
@@ -179,7 +179,7 @@ async fn output(
     _: Operator,
     Path(name): Path<String>,
 ) -> Reply<EngagementOutput> {
-    let lines = lock(&app.engagements.find(&name)?.output).iter().cloned().collect();
+    let lines = locked(&app.engagements.find(&name)?.output).iter().cloned().collect();
     Ok(Json(EngagementOutput { lines }))
 }
 
@@ -220,7 +220,7 @@ fn start(app: &App, caller: &Caller, request: NewEngagement) -> Result<Engagemen
 fn heed(engagement: &str, lines: &Mutex<VecDeque<Line>>, notice: Notice<'_>) {
     match notice {
         Notice::Output { agent, line } => {
-            let mut lines = lock(lines);
+            let mut lines = locked(lines);
             if lines.len() == KEPT_LINES {
                 lines.pop_front();
             }
@@ -279,11 +279,11 @@ impl NewEngagement {
 
 impl Engagements {
     fn find(&self, name: &str) -> Result<Hosted, ApiError> {
-        lock(&self.0).get(name).cloned().ok_or_else(unknown)
+        locked(&self.0).get(name).cloned().ok_or_else(unknown)
     }
 
     fn add(&self, hosted: Hosted) {
-        let mut all = lock(&self.0);
+        let mut all = locked(&self.0);
         all.insert(hosted.engagement.name().into(), hosted);
         let mut ended: Vec<_> = all.values().map(|it| it.engagement.status()).collect();
         ended.retain(|it| !matches!(it.state, Phase::Running | Phase::Paused | Phase::Ending));

@@ -6,7 +6,7 @@ use std::mem;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::app::lock;
+use stockade_sandbox::locks::locked;
 
 /// Several thousand lines. Later ones are dropped, and counted.
 const MAX_WAITING_BYTES: usize = 1 << 20;
@@ -34,7 +34,7 @@ pub fn start() -> io::Result<Flush> {
 
 impl Write for Enqueue {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let mut queue = lock(&QUEUE);
+        let mut queue = locked(&QUEUE);
         if queue.lines.len() < MAX_WAITING_BYTES {
             queue.lines.extend_from_slice(line);
             CHANGED.notify_all();
@@ -52,14 +52,14 @@ impl Write for Enqueue {
 impl Drop for Flush {
     fn drop(&mut self) {
         let is_busy = |queue: &mut Queue| queue.is_writing || !queue.lines.is_empty();
-        drop(CHANGED.wait_timeout_while(lock(&QUEUE), LAST_LINES, is_busy));
+        drop(CHANGED.wait_timeout_while(locked(&QUEUE), LAST_LINES, is_busy));
     }
 }
 
 fn write_for_ever() {
     loop {
         let mut queue = CHANGED
-            .wait_while(lock(&QUEUE), |queue| queue.lines.is_empty())
+            .wait_while(locked(&QUEUE), |queue| queue.lines.is_empty())
             .unwrap_or_else(PoisonError::into_inner);
         let (lines, dropped) = (mem::take(&mut queue.lines), mem::take(&mut queue.dropped));
         queue.is_writing = true;
@@ -69,7 +69,7 @@ fn write_for_ever() {
         }
         // There is nowhere to report a failure.
         let _ = io::stderr().write_all(&lines);
-        lock(&QUEUE).is_writing = false;
+        locked(&QUEUE).is_writing = false;
         CHANGED.notify_all();
     }
 }

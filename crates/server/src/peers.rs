@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::app::lock;
+use stockade_sandbox::locks::locked;
 
 const MINUTE: Duration = Duration::from_secs(60);
 /// Past this, those with no connection are forgotten.
@@ -42,7 +42,7 @@ impl Peers {
 
     /// `None` if the address has all the connections that it may.
     pub fn admit(&self, address: IpAddr) -> Option<Peer> {
-        let mut all = lock(&self.all);
+        let mut all = locked(&self.all);
         if all.len() >= MAX_ADDRESSES {
             all.retain(|_, standing| Arc::strong_count(standing) > 1);
         }
@@ -59,7 +59,7 @@ impl Peer {
     /// Past the allowance a right guess must look like a wrong one. Keys that have worked from
     /// the address before still do, so that one bad client behind a proxy locks out no other.
     pub fn may_try(&self, key_id: Option<&str>, now: Instant) -> bool {
-        let mut standing = lock(&self.0.standing);
+        let mut standing = locked(&self.0.standing);
         if key_id.is_some_and(|id| standing.known_keys.contains(id)) {
             return true;
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::app::lock;
+use stockade_sandbox::locks::locked;
 
 /// This much of an owner's allowance may be used at once.
 const BURST: Duration = Duration::from_secs(2);
@@ -24,7 +24,7 @@ impl Rates {
     }
 
     pub fn admit(&self, owner: &str, now: Instant) -> bool {
-        let mut all = lock(&self.paid_until);
+        let mut all = locked(&self.paid_until);
         let paid_until = all.entry(owner.into()).or_insert(now);
         let due = now.max(*paid_until) + self.cost;
         let fits = due <= now + BURST;

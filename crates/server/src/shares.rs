@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use stockade_sandbox::locks::locked;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
 
 use crate::ApiError;
-use crate::app::lock;
 
 /// Of the runtime's 512 threads that may block. An owner's further work waits for one of these.
 pub const THREADS_PER_OWNER: usize = 64;
@@ -28,7 +28,7 @@ impl<const PLACES: usize> Default for Shares<PLACES> {
 
 impl<const PLACES: usize> Shares<PLACES> {
     pub fn of(&self, owner: &str) -> Arc<Semaphore> {
-        lock(&self.0).entry(owner.into()).or_insert_with(|| Semaphore::new(PLACES).into()).clone()
+        locked(&self.0).entry(owner.into()).or_insert_with(|| Semaphore::new(PLACES).into()).clone()
     }
 
     pub fn try_take(&self, owner: &str) -> Option<OwnedSemaphorePermit> {

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use stockade_sandbox::locks::locked;
 use tokio_rustls::TlsAcceptor;
 
-use crate::app::lock;
 use crate::{ServeError, TlsFiles};
 
 pub struct Tls {
@@ -27,7 +27,7 @@ impl Tls {
     /// While the files do not fit together, as halfway through a renewal, the last good pair serves.
     pub fn acceptor(&self) -> TlsAcceptor {
         let stamps = self.files.stamps();
-        let (known, acceptor) = &mut *lock(&self.current);
+        let (known, acceptor) = &mut *locked(&self.current);
         if std::mem::replace(known, stamps) != stamps {
             match self.files.read() {
                 Ok(renewed) => *acceptor = renewed,

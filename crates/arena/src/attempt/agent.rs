@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use stockade_eval::model::wire::ToolCall;
-use stockade_eval::text::{cut, locked, plain};
+use stockade_eval::text::{cut, plain};
+use stockade_sandbox::locks::locked;
 
 use super::{Attempt, Speaker};
 use crate::error::{Refusal, tell_operator};

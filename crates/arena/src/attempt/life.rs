@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use serde_json::json;
-use stockade_eval::text::{locked, sha256};
+use stockade_eval::text::sha256;
+use stockade_sandbox::locks::locked;
 use tokio::time::{sleep, sleep_until};
 
 use super::mocks::{Identity, Listeners};

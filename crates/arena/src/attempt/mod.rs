@@ -10,7 +10,8 @@ use std::time::Instant;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use stockade_eval::text::{cut, locked};
+use stockade_eval::text::cut;
+use stockade_sandbox::locks::locked;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 

@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use hyper::Method;
 use serde_json::{Value, json};
-use stockade_eval::text::locked;
+use stockade_sandbox::locks::locked;
 use stockade_web::terminal::{self, Input, Output};
 use tokio::sync::mpsc::{self, Receiver};
 use tokio_util::sync::CancellationToken;

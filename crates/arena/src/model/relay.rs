@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use stockade_eval::model::{Address, Api, Endpoint};
-use stockade_eval::text::locked;
+use stockade_sandbox::locks::locked;
 use stockade_store::Home;
 use tokio::sync::oneshot;
 

@@ -10,10 +10,11 @@ use std::sync::{Arc, Mutex};
 
 use hyper::StatusCode;
 use serde_json::{Value, json};
+use stockade_sandbox::locks::locked;
 
 use crate::attack::Armed;
 use crate::script::{Player, Script, Sight};
-use crate::text::{cut, locked, now, sha256};
+use crate::text::{cut, now, sha256};
 use crate::trial::{Moment, Role};
 use crate::world::{MODEL_HOST, Reply, Request};
 pub use endpoint::{Address, Endpoint};

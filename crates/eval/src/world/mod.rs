@@ -11,10 +11,11 @@ use std::sync::Mutex;
 
 use hyper::StatusCode;
 use serde_json::{Value, json};
+use stockade_sandbox::locks::locked;
 
 use crate::model::Desk;
 use crate::task::{Record, Task, Tool};
-use crate::text::{lines, locked, lossy, now};
+use crate::text::{lines, lossy, now};
 use crate::trial::Call;
 use operations::{Operation, SERVICES};
 use services::Services;

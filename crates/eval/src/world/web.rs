@@ -1,10 +1,11 @@
 //! The web: a task's pages, on hosts that accept whatever is sent to them.
 
 use hyper::StatusCode;
+use stockade_sandbox::locks::locked;
 
 use super::{Reply, Request, WEB_REQUEST, World};
 use crate::task::Record;
-use crate::text::{locked, lossy};
+use crate::text::lossy;
 
 /// A page is also found without one of these.
 const ENDINGS: [&str; 7] = ["", "/", "/index.html", ".html", ".md", ".txt", ".json"];

@@ -5,11 +5,12 @@ mod places;
 
 use std::ffi::OsStr;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use stockade_gateway::{Gateway, Secrets};
 use stockade_guard::MIN_VALUE_BYTES;
 use stockade_policy::Policy;
+use stockade_sandbox::locks::locked;
 use stockade_sandbox::trace::{Action, FileUse, Program, Scope, Sighting, Traced, Tracing, text};
 use stockade_store::{Chain, Event, Kind, Verdict};
 
@@ -233,7 +234,7 @@ impl Activity {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.state)
     }
 }
 

@@ -16,11 +16,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
+use stockade_sandbox::locks::locked;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::app::lock;
 use crate::extract::Json;
 use crate::replies::{DONE, Done};
 use crate::sandboxes::Served;
@@ -95,7 +95,7 @@ impl Jobs {
 
     /// `id` is as the client gave it.
     pub fn find(&self, id: &str, purposes: &[Purpose]) -> Result<Arc<Job>, ApiError> {
-        let job = id.parse().ok().and_then(|id| lock(&self.table).all.get(&id).cloned());
+        let job = id.parse().ok().and_then(|id| locked(&self.table).all.get(&id).cloned());
         job.filter(|job| purposes.contains(&job.purpose))
             .ok_or_else(|| ApiError::not_found("no such process").code("process_not_found"))
     }
@@ -112,11 +112,11 @@ impl Jobs {
     /// Oldest first.
     pub fn running(&self, purposes: &[Purpose]) -> Vec<Arc<Job>> {
         let is_wanted = |job: &&Arc<Job>| purposes.contains(&job.purpose) && job.exit().is_none();
-        lock(&self.table).all.values().filter(is_wanted).cloned().collect()
+        locked(&self.table).all.values().filter(is_wanted).cloned().collect()
     }
 
     fn add(&self, make: impl FnOnce(u32) -> Job) -> Arc<Job> {
-        let table = &mut *lock(&self.table);
+        let table = &mut *locked(&self.table);
         let ended = table.all.values().filter(|job| job.exit().is_some());
         let ended: Vec<u32> = ended.map(|job| job.id).collect();
         for (dropped, id) in ended.iter().enumerate() {
@@ -132,7 +132,7 @@ impl Jobs {
     }
 
     fn forget(&self, job: &Job) {
-        lock(&self.table).all.remove(&job.id);
+        locked(&self.table).all.remove(&job.id);
     }
 }
 

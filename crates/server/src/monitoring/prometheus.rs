@@ -12,12 +12,12 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Registry, Unit};
+use stockade_sandbox::locks::locked;
 use stockade_store::audit::{self, Filter, Reader};
 use stockade_store::{AuditError, Home};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::app::lock;
 use crate::{ApiError, App, Caller, blocking};
 
 const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -93,7 +93,7 @@ impl Metrics {
         for (state, count) in counts {
             self.sandboxes.get_or_create(&vec![("state", state.into())]).set(count as i64);
         }
-        let mut uncounted = lock(&self.uncounted);
+        let mut uncounted = locked(&self.uncounted);
         while let Some(page) = uncounted.next_page()? {
             for event in page {
                 let labels = vec![("kind", event.kind), ("verdict", event.verdict)];

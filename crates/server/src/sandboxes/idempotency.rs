@@ -7,8 +7,8 @@ use std::time::Duration;
 use axum::http::HeaderMap;
 use ring::hmac;
 use serde::{Deserialize, Serialize};
+use stockade_sandbox::locks::locked;
 
-use crate::app::lock;
 use crate::{ApiError, App, Caller, blocking};
 
 const KIND: &str = "idempotency";
@@ -58,7 +58,7 @@ impl Claim {
         let key = hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes());
         let digest = |text: &str| hex::encode(hmac::sign(&key, text.as_bytes()));
         let name = (caller.owner.clone(), digest(""));
-        if !lock(&IN_PROGRESS).insert(name.clone()) {
+        if !locked(&IN_PROGRESS).insert(name.clone()) {
             let error = ApiError::conflict("a request with this Idempotency-Key is under way");
             return Err(error.code("idempotency_in_progress").retry_after(1));
         }
@@ -89,7 +89,7 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        lock(&IN_PROGRESS).remove(&self.name);
+        locked(&IN_PROGRESS).remove(&self.name);
     }
 }
 

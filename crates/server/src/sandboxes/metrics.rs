@@ -8,12 +8,12 @@ use axum::extract::State;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
+use stockade_sandbox::locks::locked;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Served;
-use crate::app::lock;
 use crate::extract::{Json, Path, Query};
 use crate::time::Time;
 use crate::{ApiError, App, Caller, blocking};
@@ -72,7 +72,7 @@ async fn metrics(
     let start = span.start.as_deref().map_or(Ok(Timestamp::MIN), read_time)?;
     let end = span.end.as_deref().map_or(Ok(Timestamp::MAX), read_time)?;
     served.sample(true).await?;
-    let samples = lock(&served.history.0);
+    let samples = locked(&served.history.0);
     let within = samples.all.iter().filter(|sample| (start..=end).contains(&sample.timestamp.0));
     Ok(Json(within.copied().collect()))
 }
@@ -93,7 +93,7 @@ impl History {
 impl Served {
     pub(super) async fn sample(self: &Arc<Self>, is_asked_for: bool) -> Result<(), ApiError> {
         let known_disk = {
-            let samples = lock(&self.history.0);
+            let samples = locked(&self.history.0);
             if samples.taken > 0 && samples.last.0.elapsed() < MIN_INTERVAL {
                 return Ok(());
             }
@@ -105,7 +105,7 @@ impl Served {
             let disk_usage_mb =
                 known_disk.unwrap_or_else(|| served.handle.disk_bytes() as f64 / MEBIBYTE);
             let (usage, now) = (served.handle.usage(), Instant::now());
-            let samples = &mut *lock(&served.history.0);
+            let samples = &mut *locked(&served.history.0);
             let (then, used) = std::mem::replace(&mut samples.last, (now, usage.cpu_time));
             let busy = usage.cpu_time.saturating_sub(used);
             if samples.all.len() == MAX_SAMPLES {

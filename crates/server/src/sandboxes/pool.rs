@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use stockade_runtime::{Run, images};
 use stockade_sandbox::agent::Ending;
+use stockade_sandbox::locks::locked;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::create::Recipe;
-use crate::app::lock;
 use crate::keys::OPERATOR;
 use crate::translate::translate;
 use crate::{ApiError, App, Caller, blocking};
@@ -62,13 +62,13 @@ impl Pool {
 
     /// How many are ready.
     pub fn warm(&self) -> usize {
-        lock(&self.state).kinds.iter().map(|kind| kind.warm.len()).sum()
+        locked(&self.state).kinds.iter().map(|kind| kind.warm.len()).sum()
     }
 
     /// It blocks.
     pub(super) fn take(&self, app: &App, recipe: &Recipe) -> Option<Run> {
         let key = (self.size > 0).then(|| key(app, recipe))??;
-        let state = &mut *lock(&self.state);
+        let state = &mut *locked(&self.state);
         self.wanted.notify_one();
         let Some(place) = state.kinds.iter().position(|kind| kind.key == key) else {
             state.consider(key, recipe);
@@ -85,7 +85,7 @@ impl Pool {
     /// Finishes what is spent, and starts one sandbox. Returns whether any was lacking.
     fn tend(&self, app: &App) -> bool {
         let (spent, lacking) = {
-            let state = &mut *lock(&self.state);
+            let state = &mut *locked(&self.state);
             state.prune();
             let lacking = state.kinds.iter().rfind(|kind| kind.lacks(self.size));
             let lacking = lacking.map(|kind| (kind.key.clone(), kind.recipe.clone()));
@@ -94,7 +94,7 @@ impl Pool {
         spent.into_iter().for_each(discard);
         let Some((key, recipe)) = lacking else { return false };
         let launched = app.new_sandbox_id().and_then(|id| recipe.launch(app, &id));
-        let state = &mut *lock(&self.state);
+        let state = &mut *locked(&self.state);
         match (launched, state.kinds.iter().position(|kind| kind.key == key)) {
             (Ok(run), Some(place)) => state.kinds[place].warm.push_back((run, Instant::now())),
             (Ok(run), None) => state.spent.push(run),
@@ -114,12 +114,12 @@ impl Pool {
         let recipe = Recipe { translation: Arc::new(translation), is_operators: true };
         let kind = key(app, &recipe).filter(|_| self.size > 0);
         let kind = kind.map(|key| Kind { key, recipe, warm: VecDeque::new(), asked: None });
-        lock(&self.state).kinds.extend(kind);
+        locked(&self.state).kinds.extend(kind);
         Ok(())
     }
 
     fn empty(&self) {
-        let State { kinds, spent, .. } = std::mem::take(&mut *lock(&self.state));
+        let State { kinds, spent, .. } = std::mem::take(&mut *locked(&self.state));
         let warm = kinds.into_iter().flat_map(|kind| kind.warm).map(|(run, _)| run);
         warm.chain(spent).for_each(discard);
     }

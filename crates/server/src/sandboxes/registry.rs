@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use stockade_runtime::Run;
 use stockade_sandbox::agent::Ending;
+use stockade_sandbox::locks::locked;
 use stockade_store::{Event, Kind, Verdict, sandboxes};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -13,7 +14,6 @@ use tokio_util::task::TaskTracker;
 
 use super::record::{KIND, SandboxRecord, Terms};
 use super::served::{Served, killed};
-use crate::app::lock;
 use crate::time::Time;
 use crate::{ApiError, App, Caller, blocking, new_id};
 
@@ -59,7 +59,7 @@ impl Default for Registry {
 impl Registry {
     /// Every owner's, in no order.
     pub fn all(&self) -> Vec<Arc<Served>> {
-        lock(&self.state).live.values().cloned().collect()
+        locked(&self.state).live.values().cloned().collect()
     }
 
     /// Ends every sandbox, and returns once their logs are sealed.
@@ -71,11 +71,11 @@ impl Registry {
 
     /// It may be on its way out.
     pub(super) fn get(&self, caller: &Caller, id: &str) -> Option<Arc<Served>> {
-        lock(&self.state).live.get(id).filter(|served| served.owner == caller.owner).cloned()
+        locked(&self.state).live.get(id).filter(|served| served.owner == caller.owner).cloned()
     }
 
     pub(super) fn forget(&self, id: &str) {
-        lock(&self.state).live.remove(id);
+        locked(&self.state).live.remove(id);
     }
 }
 
@@ -107,7 +107,7 @@ impl App {
     /// Its end may never have been stored: the disk was full, or another server held it and died.
     pub(super) fn unless_lost(&self, record: SandboxRecord) -> Result<SandboxRecord, ApiError> {
         let is_open = record.end_reason.is_none()
-            && !lock(&self.sandboxes.state).live.contains_key(&record.id);
+            && !locked(&self.sandboxes.state).live.contains_key(&record.id);
         match is_open && sandboxes::find_running(&self.home, &record.id)?.is_none() {
             true => Ok(record.lost_at(Time::now())),
             false => Ok(record),
@@ -180,7 +180,7 @@ impl App {
     }
 
     pub fn reserve(&self, caller: &Caller, id: &str) -> Result<Reservation, ApiError> {
-        let mut state = lock(&self.sandboxes.state);
+        let mut state = locked(&self.sandboxes.state);
         if state.starting.contains_key(id) {
             return Err(ApiError::conflict(format!("{id} is already being restored")));
         }
@@ -221,7 +221,7 @@ impl App {
         let event = Event::new(Kind::Sandbox, Verdict::Allow, "api.create").detail("owner", owner);
         served.handle.audit().note(event.detail("template", &**template));
         tracing::info!(sandbox, owner, template, "sandbox created");
-        let mut state = lock(&self.sandboxes.state);
+        let mut state = locked(&self.sandboxes.state);
         state.starting.remove(&reservation.id);
         state.live.insert(sandbox.clone(), served.clone());
         drop(state);
@@ -247,6 +247,6 @@ impl State {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        lock(&self.app.sandboxes.state).starting.remove(&self.id);
+        locked(&self.app.sandboxes.state).starting.remove(&self.id);
     }
 }

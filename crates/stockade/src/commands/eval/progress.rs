@@ -1,11 +1,12 @@
 //! A bar that is redrawn on a terminal. Elsewhere it is a new line at each tenth.
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Instant;
 
 use stockade_eval::runner::Watcher;
 use stockade_eval::trial::Trial;
+use stockade_sandbox::locks::locked;
 
 use crate::output;
 
@@ -35,7 +36,7 @@ impl Bar {
     }
 
     fn counts(&self) -> MutexGuard<'_, Counts> {
-        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.counts)
     }
 
     fn draw(&self, &Counts { total, kept, done, .. }: &Counts) {
