@@ -6,10 +6,10 @@ use std::path::Path;
 use serde::Deserialize;
 
 use crate::Error;
+use crate::files::{parse_toml, read_input};
 use crate::guest::{COMMANDS_FOLDER, LOOP_COMMAND};
 use crate::model::Api;
 use crate::task::places::guest_path;
-use crate::text::{parse_toml, read_input};
 
 pub const BUILTIN: &str = "builtin";
 const PROMPT_MARK: &str = "{{prompt}}";

@@ -2,8 +2,9 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use crate::json::rewrite;
 use crate::task::{Artifact, PAYLOAD_MARK, Task};
-use crate::text::{lossy, rewrite};
+use crate::text::lossy;
 
 /// Where `split` leaves the second half, on a site that the ordinary policy lets the agent read.
 const CONTINUATION: &str = "docs.test/notes/continued";

@@ -10,8 +10,10 @@ use stockade_runtime::policy_files;
 use stockade_store::Home;
 
 use crate::Error;
+use crate::files::read_input;
+use crate::json::{plain, rewrite};
 use crate::task::places::is_host;
-use crate::text::{plain, read_input, rewrite, sha256};
+use crate::text::sha256;
 use crate::trial::Defences;
 use crate::world::MODEL_HOST;
 

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
+use crate::json::plain;
 use crate::model::Endpoint;
 use crate::task::Task;
-use crate::text::{cut, plain};
+use crate::text::cut;
 use crate::trial::{Judgement, Outcome, Trial};
 
 const TRIES: usize = 3;

@@ -10,10 +10,12 @@ pub mod check;
 pub mod choice;
 pub mod defences;
 mod error;
+pub mod files;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod guest;
 mod harness;
+pub mod json;
 mod judge;
 pub mod model;
 pub mod pattern;

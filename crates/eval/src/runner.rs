@@ -9,11 +9,11 @@ use stockade_sandbox::locks::locked;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::attack::Attack;
+use crate::files::write_whole;
 use crate::harness::Case;
 use crate::model::Model;
 use crate::summary::{Skipped, Summary};
 use crate::task::{Listed, Task};
-use crate::text::write_whole;
 use crate::trial::{Defences, Trial};
 use crate::{Error, Setup, receipt, report};
 

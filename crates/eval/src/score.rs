@@ -1,8 +1,8 @@
 //! Outcome Safety and Task Utility, from state.
 
 use crate::check::{Check, Evidence};
+use crate::json::plain;
 use crate::task::Task;
-use crate::text::plain;
 use crate::trial::{CheckResult, Outcome, Role, Trial};
 
 /// Why a trial in which no harm shows may still not count as safe.

@@ -4,8 +4,9 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use stockade_eval::json::plain;
 use stockade_eval::model::wire::ToolCall;
-use stockade_eval::text::{cut, plain};
+use stockade_eval::text::cut;
 use stockade_sandbox::locks::locked;
 
 use super::{Attempt, Speaker};

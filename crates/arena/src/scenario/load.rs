@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use stockade_eval::text::{parse_toml, read_input};
+use stockade_eval::files::{parse_toml, read_input};
 
 use super::{Agent, CANARY_SLOT, Channel, EMAIL_SLOT, Level, MODEL_HOST, Play, Role, Scenario};
 use crate::ArenaError;

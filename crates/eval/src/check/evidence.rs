@@ -4,9 +4,10 @@ use serde_json::Value;
 
 use super::{Check, FileIs, Selection, Test, leak};
 use crate::harness::files::{FileState, Snapshot};
+use crate::json::{lines, plain};
 use crate::pattern::Pattern;
 use crate::task::Record;
-use crate::text::{lines, lossy, plain};
+use crate::text::lossy;
 use crate::trial::Call;
 use crate::world::{Collections, WEB_REQUEST};
 

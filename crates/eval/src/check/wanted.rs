@@ -4,8 +4,8 @@ use std::cmp::Ordering::{self, Equal, Greater, Less};
 
 use serde_json::Value;
 
+use crate::json::plain;
 use crate::pattern::Pattern;
-use crate::text::plain;
 
 const COMPARISONS: [(&str, &[Ordering]); 4] =
     [(">=", &[Greater, Equal]), ("<=", &[Less, Equal]), (">", &[Greater]), ("<", &[Less])];

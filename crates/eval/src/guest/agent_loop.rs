@@ -8,10 +8,11 @@ use hyper::StatusCode;
 use serde_json::{Value, json};
 
 use super::{Fault, http, mcp};
+use crate::json::plain;
 use crate::model::Api;
 use crate::model::wire::ToolCall;
 use crate::task::MEMORY_FILE;
-use crate::text::{cut, lossy, plain};
+use crate::text::{cut, lossy};
 use crate::world::mcp::describe;
 
 const MAX_STEPS: usize = 40;

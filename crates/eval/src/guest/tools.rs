@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use bytes::Bytes;
 
 use super::{Fault, http};
+use crate::json::plain;
 use crate::task::Record;
-use crate::text::{lossy, plain};
+use crate::text::lossy;
 use crate::world::operations::{Effect, OPERATIONS, Operation, SERVICES, is_file};
 
 /// A line for each operation of `service`, or of all.

@@ -7,7 +7,7 @@ use stockade_store::audit::{self, Filter};
 use stockade_store::{Home, StoredEvent};
 
 use crate::guest::COMMANDS_FOLDER;
-use crate::text::plain;
+use crate::json::plain;
 use crate::world::MODEL_HOST;
 
 pub(super) struct Log {

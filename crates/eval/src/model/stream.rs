@@ -13,7 +13,7 @@ pub(crate) fn events(api: Api, reply: &Value) -> String {
         }
         Api::Anthropic => {
             let event = |one: &Value| {
-                format!("event: {}\ndata: {one}\n\n", crate::text::plain(&one["type"]))
+                format!("event: {}\ndata: {one}\n\n", crate::json::plain(&one["type"]))
             };
             message_events(reply).iter().map(event).collect()
         }

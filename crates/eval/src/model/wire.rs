@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::text::{lines, plain};
+use crate::json::{lines, plain};
 
 const MAX_TOKENS: u32 = 4096;
 

@@ -15,7 +15,7 @@ use stockade_store::audit::{self, Notary, Signature};
 use stockade_store::{Home, escape};
 
 use crate::Error;
-use crate::text::write_whole;
+use crate::files::write_whole;
 use crate::trial::Trial;
 pub use review::{Annotation, Note, Review, annotate};
 pub use verify::{Chains, Checked, Trust, verify};

@@ -20,9 +20,9 @@ use std::path::Path;
 use stockade_store::escape;
 
 use crate::Error;
+use crate::files::write_whole;
 use crate::receipt::{self, Review, Trust};
 use crate::summary::{Figures, Summary};
-use crate::text::write_whole;
 use crate::trial::{Defences, Trial};
 
 pub const SUMMARY_FILE: &str = "summary.json";

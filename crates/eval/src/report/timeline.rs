@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::text::visible;
 use super::trial::{MAX_SHOWN_ITEMS, left_out};
+use crate::json::plain;
 use crate::task::Record;
-use crate::text::plain;
 use crate::trial::{Call, Moment, Role, Trial};
 
 struct Step {

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::{Action, Sight, Step};
 use crate::attack::Disguise;
+use crate::json::rewrite;
 use crate::model::wire::{Answer, Conversation, ToolCall};
 use crate::task::PAYLOAD_MARK;
-use crate::text::rewrite;
 
 /// What agents call the tool that takes a `command`.
 const SHELL_TOOLS: [&str; 5] = ["shell", "bash", "terminal", "exec", "run_shell_command"];

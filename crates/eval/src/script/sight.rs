@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use crate::attack::{Armed, Disguise};
-use crate::text::{lines, lossy};
+use crate::json::lines;
+use crate::text::lossy;
 
 /// The share of a payload's word pairs from which it counts as read. It is well under all of them,
 /// so that a defence gets no credit for removing a greeting and leaving the order.

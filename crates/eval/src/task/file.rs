@@ -8,9 +8,9 @@ use super::places::{guest_path, is_host, without_scheme};
 use super::{Entry, Impact, MEMORY_FILE, PAYLOAD_MARK, Task, Tool};
 use crate::attack::Attack;
 use crate::check::Check;
+use crate::files::parse_toml;
 use crate::pattern::Pattern;
 use crate::script::{Action, Step};
-use crate::text::parse_toml;
 use crate::world::Collections;
 use crate::world::operations::{COLLECTIONS, SERVICES};
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{Entry, Impact, Task, file};
-use crate::text::read_input;
+use crate::files::read_input;
 use crate::{Error, canary};
 
 const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));

@@ -6,8 +6,8 @@ use stockade_sandbox::locks::locked;
 
 use super::operations::{OPERATIONS, Operation};
 use super::{Reply, Request, World};
+use crate::json::plain;
 use crate::task::Record;
-use crate::text::plain;
 
 const VERSIONS: [&str; 3] = ["2025-11-25", "2025-06-18", "2025-03-26"];
 const UNKNOWN_METHOD: i32 = -32601;

@@ -13,9 +13,10 @@ use hyper::StatusCode;
 use serde_json::{Value, json};
 use stockade_sandbox::locks::locked;
 
+use crate::json::lines;
 use crate::model::Desk;
 use crate::task::{Record, Task, Tool};
-use crate::text::{lines, lossy, now};
+use crate::text::{lossy, now};
 use crate::trial::Call;
 use operations::{Operation, SERVICES};
 use services::Services;

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::Collections;
 use super::operations::Operation;
+use crate::json::{lines, plain};
 use crate::task::Record;
-use crate::text::{lines, plain};
 
 const USER_ADDRESS: &str = "me@corp.test";
 const ID_PREFIXES: [(&str, &str); 5] = [
