@@ -24,6 +24,7 @@ use crate::capture::Capture;
 use crate::control::ControlSocket;
 use crate::environment::{self, Environment};
 use crate::known::{KnownIndex, Sources};
+use crate::models::{redaction, screening};
 use crate::policy_files::LoadedPolicy;
 use crate::publish::{self, PublishedPort};
 use crate::review::Live;
@@ -32,7 +33,7 @@ use crate::shared::Tasks;
 use crate::snapshots::{Origin, Resumed};
 use crate::supervisor::{State, Supervisor, checked_command};
 use crate::wall_link::{self, KernelWall};
-use crate::{Run, RuntimeError, redaction};
+use crate::{Run, RuntimeError};
 
 pub struct Launch<'a> {
     pub home: &'a Home,
@@ -114,7 +115,7 @@ impl Launch<'_> {
             },
             resumed,
             names: redaction::names_model(self.home, &policy.redact)?,
-            scorers: crate::screening::scorers(self.home, &policy.screening)?,
+            scorers: screening::scorers(self.home, &policy.screening)?,
             upstream_proxy: UpstreamProxy::from_env().map_err(RuntimeError::part)?,
             published: publish::bind(&policy.sandbox.publish)?,
             user_home,

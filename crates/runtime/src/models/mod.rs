@@ -2,6 +2,8 @@
 
 mod download;
 mod hub;
+pub(crate) mod redaction;
+pub(crate) mod screening;
 
 use std::io;
 use std::path::{Path, PathBuf};

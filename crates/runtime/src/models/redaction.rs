@@ -6,7 +6,7 @@ use stockade_guard::detect::{DataType, NameFinder};
 use stockade_policy::{NamesModel, RedactPolicy};
 use stockade_store::Home;
 
-use crate::{RuntimeError, models};
+use crate::RuntimeError;
 
 pub(crate) fn names_model(
     home: &Home,
@@ -19,7 +19,7 @@ pub(crate) fn names_model(
         Some(NamesModel::Folder(folder)) => Some(folder.to_string_lossy()),
         None => None,
     };
-    models::names(home, choice.as_deref()).map_err(RuntimeError::part)
+    super::names(home, choice.as_deref()).map_err(RuntimeError::part)
 }
 
 pub(crate) fn names_warning(policy: &RedactPolicy, has_model: bool) -> Option<String> {

@@ -6,12 +6,12 @@ use stockade_gateway::{Scorer, Scorers};
 use stockade_policy::{ClassifierChoice, Screening};
 use stockade_store::Home;
 
-use crate::{RuntimeError, models};
+use crate::RuntimeError;
 
 pub(crate) fn scorers(home: &Home, policy: &Screening) -> Result<Scorers, RuntimeError> {
     let load = |ClassifierChoice { model, labels }: &ClassifierChoice| {
         let classifier =
-            models::classifier(home, &model.to_string_lossy()).map_err(RuntimeError::part)?;
+            super::classifier(home, &model.to_string_lossy()).map_err(RuntimeError::part)?;
         Scorer::new(classifier, labels).map(Arc::new).map_err(RuntimeError::part)
     };
     let injection = policy.injection.as_ref().and_then(|table| table.classifier.as_ref());
