@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::detect::text::{run_end, run_start};
+use crate::detect::text::{is_base64, run_end, run_start};
 
 /// Longer than any line number or word beside a key.
 const MIN_FULL_LINE_BYTES: usize = 40;
@@ -34,7 +34,6 @@ pub(super) fn split(key: &str) -> Option<Vec<Range<usize>>> {
 
 /// Those that are long or padded, and the one that ends the line, since a key's last line is short.
 fn base64_runs(line: &str) -> Vec<Range<usize>> {
-    let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte);
     let is_armour = line.contains("----");
     let line = line.trim_end_matches('\r').trim_end_matches("\\r").trim_end_matches(" +");
     let line = line.as_bytes();

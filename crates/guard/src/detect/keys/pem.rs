@@ -2,7 +2,7 @@
 
 use memchr::memmem;
 
-use crate::detect::text::{run_end, run_start};
+use crate::detect::text::{is_base64, run_end, run_start};
 use crate::detect::{DataType, MAX_MATCH_BYTES, Scan};
 
 /// Room for `Proc-Type`, `DEK-Info` and `Comment` lines, or for quotes and indentation.
@@ -58,7 +58,6 @@ fn putty(scan: &mut Scan, at: usize) -> Option<()> {
 
 /// Where the long lines of base64 from `start` on end. They stop at the next armour line.
 fn lines_end(text: &[u8], start: usize) -> Option<usize> {
-    let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte);
     let (mut at, mut end) = (start, None);
     while at < text.len().min(end.unwrap_or(start) + MAX_GAP_BYTES) {
         if text[at..].starts_with(&DASHES[1..]) {

@@ -8,6 +8,7 @@ use memchr::memmem;
 use zeroize::Zeroizing;
 
 use super::text;
+use crate::detect::text::is_base64;
 
 /// The shortest real key, Ed25519 in PKCS #8, has 64 characters.
 const MIN_BODY_BYTES: usize = 60;
@@ -40,12 +41,10 @@ pub(super) fn values(text: &str) -> Vec<Zeroizing<String>> {
 }
 
 fn add_body(body: &str, ends_in_private_half: bool, values: &mut Vec<Zeroizing<String>>) {
-    let is_base64 = |line: &&str| {
-        line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/= ".contains(&byte))
-    };
+    let is_body = |line: &&str| line.bytes().all(|byte| is_base64(byte) || byte == b' ');
     // Headers have a colon. Some people put a key on one line, with spaces for the breaks.
     let lines: Vec<&str> =
-        text::lines(body).filter(is_base64).flat_map(str::split_whitespace).collect();
+        text::lines(body).filter(is_body).flat_map(str::split_whitespace).collect();
     let joined = Zeroizing::new(lines.concat());
     if joined.len() < MIN_BODY_BYTES {
         return;
