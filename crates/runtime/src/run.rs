@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use stockade_sandbox::agent::{Ending, Process, Streams};
 use stockade_sandbox::attach::Notice;
-use stockade_sandbox::limits::Applied;
+use stockade_sandbox::limits::EnforcedLimit;
 use stockade_sandbox::wall::Follower;
 use stockade_store::{Event, Kind, Tally, Verdict};
 
@@ -70,7 +70,7 @@ pub struct Summary {
     pub name: String,
     pub backend: &'static str,
     pub outcome: Outcome,
-    pub limits: Vec<Applied>,
+    pub limits: Vec<EnforcedLimit>,
     /// The limits that stopped something, a line each.
     pub limits_reached: Vec<String>,
     /// What else happened, and what else went wrong, a line each.

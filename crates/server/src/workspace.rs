@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use stockade_runtime::RuntimeError;
-use stockade_runtime::review::{Applied, Change, Patched, Pending, Review, Reviews};
+use stockade_runtime::review::{ApplyReport, Change, Patched, Pending, Review, Reviews};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -105,7 +105,7 @@ async fn apply(
     caller: Caller,
     Path(id): Path<String>,
     Json(Selection { paths }): Json<Selection>,
-) -> Result<Json<Applied>, ApiError> {
+) -> Result<Json<ApplyReport>, ApiError> {
     blocking(move || {
         let applied = ended(&app, &caller, &id)?.map(|mut review| review.apply(&paths));
         Ok(Json(applied.transpose()?.unwrap_or_default()))

@@ -17,7 +17,7 @@ use stockade_sandbox::GeneratedFile;
 use stockade_sandbox::agent::{Command, Process, Streams};
 use stockade_sandbox::host_image::Shares;
 use stockade_sandbox::image::{Account, Image};
-use stockade_sandbox::limits::{Applied, Limits};
+use stockade_sandbox::limits::{EnforcedLimit, Limits};
 use stockade_sandbox::namespace::{Sandbox, Usage};
 use stockade_sandbox::trace::Tracing;
 use stockade_sandbox::wall::{RaisedWall, WallPlan};
@@ -59,7 +59,7 @@ pub(crate) trait Backend: Send + Sync {
     /// Returns once nothing runs, and the host has whatever it is due.
     fn end(&self) -> Closing;
 
-    fn limits(&self) -> Vec<Applied>;
+    fn limits(&self) -> Vec<EnforcedLimit>;
 
     /// False once it has died or been ended.
     fn is_alive(&self) -> bool;

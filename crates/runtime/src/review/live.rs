@@ -13,7 +13,7 @@ use stockade_store::{Chain, Home};
 
 use super::keeper::Keeper;
 use super::store::{self, Claim};
-use super::{Applied, Change, Pending, Review, Reviews, git_index};
+use super::{ApplyReport, Change, Pending, Review, Reviews, git_index};
 use crate::RuntimeError;
 use crate::known::Place;
 use crate::policy_files::LoadedPolicy;
@@ -49,7 +49,7 @@ pub struct Closed {
     pub review: Review,
     pub changes: Vec<Change>,
     /// If policy asked for that, and the command succeeded.
-    pub applied: Option<Result<Applied, RuntimeError>>,
+    pub applied: Option<Result<ApplyReport, RuntimeError>>,
 }
 
 impl Live {

@@ -25,7 +25,7 @@ pub use changes::{Change, Status};
 pub use live::Closed;
 pub(crate) use live::Live;
 pub use patch::{Patch, Patched};
-pub use resolving::{Applied, Left};
+pub use resolving::{ApplyReport, Left};
 pub use store::Reviews;
 
 /// A run whose changes have been neither applied nor discarded.

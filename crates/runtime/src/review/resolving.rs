@@ -20,7 +20,7 @@ const MAYBE_MOVED: &str =
 const REPOSITORY_REMOVED: &str = "it would delete the repository's history";
 
 #[derive(Debug, Default, Serialize)]
-pub struct Applied {
+pub struct ApplyReport {
     /// How many changes were made.
     pub applied: usize,
     /// These are still pending.
@@ -55,7 +55,7 @@ impl Review {
     }
 
     /// Applies what [`Self::select`] gives. A flagged change needs its very own path.
-    pub fn apply(&mut self, paths: &[PathBuf]) -> Result<Applied, RuntimeError> {
+    pub fn apply(&mut self, paths: &[PathBuf]) -> Result<ApplyReport, RuntimeError> {
         let (_turn, folder) = self.claim()?;
         let (changes, named) = (self.select(paths)?, self.relative(paths));
         let (chosen, mut left) = choose(&changes, &named, !self.unread().is_empty());
@@ -74,8 +74,11 @@ impl Review {
             },
             flagged: false,
         }));
-        let applied =
-            Applied { applied: made().count(), left, outward_links: outward.map(shown).collect() };
+        let applied = ApplyReport {
+            applied: made().count(),
+            left,
+            outward_links: outward.map(shown).collect(),
+        };
         let event = Event::new(Kind::Sandbox, Verdict::Allow, "review.apply");
         let event = event.detail("applied", applied.applied).detail("left", applied.left.len());
         self.conclude(folder, event.detail("flagged", flagged))?;

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use std::time::SystemTime;
 
 use super::hierarchy::Membership;
-use super::{Applied, Limits};
+use super::{EnforcedLimit, Limits};
 
 const NAME_PREFIX: &str = "stockade-";
 const LEGACY_CONTROLLERS: [&str; 3] = ["memory", "cpu", "pids"];
@@ -69,7 +69,7 @@ impl Cgroups {
         self.fallback
     }
 
-    pub fn applied(&self) -> Vec<Applied> {
+    pub fn applied(&self) -> Vec<EnforcedLimit> {
         self.asked.report(&self.fallback)
     }
 

@@ -27,7 +27,7 @@ pub struct Limits {
 
 /// One limit, and what enforces it.
 #[derive(Debug, Clone, Serialize)]
-pub struct Applied {
+pub struct EnforcedLimit {
     pub limit: &'static str,
     pub value: f64,
     pub by: Mechanism,
@@ -84,9 +84,9 @@ impl Limits {
     }
 
     /// `fallback` holds those of the limits that no cgroup took.
-    fn report(&self, fallback: &Self) -> Vec<Applied> {
+    fn report(&self, fallback: &Self) -> Vec<EnforcedLimit> {
         let applied = |limit, value: Option<f64>, fell_back: bool, otherwise| {
-            Some(Applied {
+            Some(EnforcedLimit {
                 limit,
                 value: value?,
                 by: if fell_back { otherwise } else { Mechanism::Cgroup },
@@ -115,7 +115,7 @@ impl Limits {
     }
 }
 
-impl fmt::Display for Applied {
+impl fmt::Display for EnforcedLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const MEBIBYTE: f64 = 1024.0 * 1024.0;
         match self.limit {

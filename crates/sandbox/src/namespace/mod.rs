@@ -40,7 +40,7 @@ use stockade_policy::Ports;
 use crate::agent::Agent;
 use crate::channel::{Channel, next_fd};
 use crate::error::{Result, SandboxError, Step};
-use crate::limits::{Applied, Cgroups, Limits};
+use crate::limits::{Cgroups, EnforcedLimit, Limits};
 use crate::notify::{Listener, Thread};
 use crate::trace::{Tracer, Tracing};
 use crate::wall::{Entrance, GateSockets, RaisedWall};
@@ -334,7 +334,7 @@ impl Sandbox {
         self.overlay.clone()
     }
 
-    pub fn limits(&self) -> Vec<Applied> {
+    pub fn limits(&self) -> Vec<EnforcedLimit> {
         self.cgroups.applied()
     }
 

@@ -32,5 +32,5 @@ pub use apply::apply_changes;
 pub use baseline::{Baseline, send_tree};
 pub use guest::{Manifest, receive_tree, send_changes};
 pub use layer::{Layer, LayerKind, Survey, obstacle_to_overlay};
-pub use pending::{Applied, ChangeSet, Item, Kind, Shape, read_versioned};
+pub use pending::{ApplyOutcome, ChangeSet, Item, Kind, Shape, read_versioned};
 pub use report::{Reason, Report, Unapplied};

@@ -29,7 +29,7 @@ use super::{clock, disk, relay, staged};
 use crate::agent::{Command, Process, ProcessRequest, Streams};
 use crate::error::{Result, SandboxError, Step};
 use crate::image::Furnishing;
-use crate::limits::{Applied, Mechanism};
+use crate::limits::{EnforcedLimit, Mechanism};
 use crate::locks::locked;
 use crate::random::random;
 use crate::trace::Tracing;
@@ -324,12 +324,12 @@ impl Vm {
         self.control.jail.sandbox.host_uid()
     }
 
-    pub fn limits(&self) -> Vec<Applied> {
+    pub fn limits(&self) -> Vec<EnforcedLimit> {
         let shape = self.files.snapshot.shape();
-        let by_vm = |limit, value| Applied { limit, value, by: Mechanism::Vm };
+        let by_vm = |limit, value| EnforcedLimit { limit, value, by: Mechanism::Vm };
         let time = self.control.jail.sandbox.limits().into_iter().find(|one| one.limit == "cpus");
         let inside =
-            |count: u32| Applied { by: Mechanism::Guest, ..by_vm("processes", count.into()) };
+            |count: u32| EnforcedLimit { by: Mechanism::Guest, ..by_vm("processes", count.into()) };
         let fixed = [
             by_vm("memory", shape.memory as f64),
             time.unwrap_or(by_vm("cpus", shape.cpus.into())),

@@ -12,7 +12,7 @@ use std::path::Path;
 use stockade_policy::SandboxSettings;
 use stockade_sandbox::agent::{Command, Process};
 use stockade_sandbox::image::Image;
-use stockade_sandbox::limits::Applied;
+use stockade_sandbox::limits::EnforcedLimit;
 use stockade_sandbox::namespace::{self, ImageRoot, Sandbox, Usage};
 use stockade_store::{Event, Home};
 
@@ -87,7 +87,7 @@ impl Backend for Running {
         Closing { memory_kills: self.sandbox.memory_kills(), ..Closing::default() }
     }
 
-    fn limits(&self) -> Vec<Applied> {
+    fn limits(&self) -> Vec<EnforcedLimit> {
         self.sandbox.limits()
     }
 

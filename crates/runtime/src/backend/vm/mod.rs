@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use stockade_sandbox::agent::{Command, Process, Streams};
 use stockade_sandbox::image::{Account, Image, ImageConfig};
-use stockade_sandbox::limits::Applied;
+use stockade_sandbox::limits::EnforcedLimit;
 use stockade_sandbox::namespace::Usage;
 use stockade_sandbox::vm::Vm;
 use stockade_store::Event;
@@ -71,7 +71,7 @@ impl Backend for Running {
         closing::describe(self.vm.end(&self.set_aside), self.vm.snapshot().accelerator())
     }
 
-    fn limits(&self) -> Vec<Applied> {
+    fn limits(&self) -> Vec<EnforcedLimit> {
         self.vm.limits()
     }
 

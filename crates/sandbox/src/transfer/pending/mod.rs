@@ -25,7 +25,7 @@ use crate::digest::sha256;
 use crate::error::{Result, SandboxError, Step};
 use crate::namespace::remove_tree;
 use crate::stored_format::format_version;
-pub use resolving::Applied;
+pub use resolving::ApplyOutcome;
 pub use viewing::{Item, Kind, Shape};
 
 pub(super) const FORMAT_VERSION: u32 = 1;

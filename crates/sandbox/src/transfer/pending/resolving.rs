@@ -16,7 +16,7 @@ use crate::transfer::report::{Reason, Unapplied};
 use crate::transfer::state::State;
 
 #[derive(Debug)]
-pub struct Applied {
+pub struct ApplyOutcome {
     /// These are still in the set.
     pub unapplied: Vec<Unapplied>,
     pub outward_links: Vec<PathBuf>,
@@ -24,7 +24,7 @@ pub struct Applied {
 
 impl ChangeSet {
     /// Also makes the folders that they need, and removes those that they empty.
-    pub fn apply<'a>(&mut self, paths: impl Iterator<Item = &'a Path>) -> Result<Applied> {
+    pub fn apply<'a>(&mut self, paths: impl Iterator<Item = &'a Path>) -> Result<ApplyOutcome> {
         let chosen = self.with_folders(paths);
         let source = self.source.as_path().to_owned();
         let applied = self.make(chosen).step(format_args!("change {}", source.display()));
@@ -87,7 +87,7 @@ impl ChangeSet {
         chosen
     }
 
-    fn make(&mut self, mut chosen: BTreeSet<TreePath>) -> io::Result<Applied> {
+    fn make(&mut self, mut chosen: BTreeSet<TreePath>) -> io::Result<ApplyOutcome> {
         let mut baseline = Baseline::new(self.source.as_path(), self.hidden.clone());
         baseline.entries.insert(TreePath::default(), State::Folder { mode: 0 });
         let mut changes = Changes::new(self.content()?);
@@ -107,7 +107,7 @@ impl ChangeSet {
         self.save_without(&Vec::from_iter(chosen))?;
         let unapplied =
             |(path, reason): (TreePath, Reason)| Unapplied { path: path.as_path().into(), reason };
-        Ok(Applied {
+        Ok(ApplyOutcome {
             unapplied: left.into_iter().map(unapplied).collect(),
             outward_links: report.outward_links,
         })

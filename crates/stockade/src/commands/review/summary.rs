@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use stockade_runtime::review::{Applied, Change, Kind, Left, Review, Status};
+use stockade_runtime::review::{ApplyReport, Change, Kind, Left, Review, Status};
 use stockade_store::escape;
 
 use crate::output::{counted, shown};
@@ -77,7 +77,7 @@ pub fn of_changes(review: &Review, changes: &[Change]) -> String {
     lines.join("\n  ")
 }
 
-pub fn of_applying(review: &Review, applied: &Applied) -> String {
+pub fn of_applying(review: &Review, applied: &ApplyReport) -> String {
     let run = review.pending();
     let (flagged, failed): (Vec<&Left>, Vec<_>) = applied.left.iter().partition(|it| it.flagged);
     let listed = |left: &[&Left], label| {
