@@ -103,6 +103,7 @@ def test_presets_and_what_cannot_be_brokered(server):
         ("domain_regex", new_key(), VaultScope(r"^[a-z]+\.test$")),
         ("header", new_key(), VaultScope(API, extra_headers={"Host": "other.test"})),
         ("value", " ", VaultScope(API)),
+        ("value", "a\0b", VaultScope(API)),
     ]:
         with pytest.raises(InvalidArgumentException, match=fault):
             vault.create_secret(value, name="bad", scopes=[scope])

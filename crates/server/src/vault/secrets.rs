@@ -235,7 +235,7 @@ fn shown(secret: Secret) -> SecretInfo {
 pub(super) fn failure(error: VaultError) -> ApiError {
     match error {
         VaultError::EmptyValue => refused("value", "it is blank"),
-        VaultError::ValueTooLarge => refused("value", error),
+        VaultError::ValueTooLarge | VaultError::NulInValue => refused("value", error),
         VaultError::Unknown(_) => {
             ApiError::conflict("the secret has no value; delete it and store it again")
         }

@@ -30,6 +30,8 @@ pub enum VaultError {
     EmptyValue,
     #[error("the value is over the limit of {MAX_SECRET_BYTES} bytes, so nothing was stored")]
     ValueTooLarge,
+    #[error("the value holds a NUL byte, so nothing was stored; if it is UTF-16, save it as UTF-8")]
+    NulInValue,
     #[error(
         "${VAULT_KEY_VARIABLE} must be at least {MIN_KEY_CHARACTERS} random characters; \
          make one with `openssl rand -hex 32`, or unset it to use the key file"
@@ -55,6 +57,15 @@ impl VaultError {
     /// Whether the name or value given was at fault, rather than the vault.
     pub fn is_bad_input(&self) -> bool {
         use VaultError::*;
-        matches!(self, InvalidName | Exists(_) | Unknown(_) | EmptyValue | ValueTooLarge | ShortKey)
+        matches!(
+            self,
+            InvalidName
+                | Exists(_)
+                | Unknown(_)
+                | EmptyValue
+                | ValueTooLarge
+                | NulInValue
+                | ShortKey
+        )
     }
 }

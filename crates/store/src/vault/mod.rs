@@ -270,6 +270,7 @@ fn check_name(name: &str) -> Result<(), VaultError> {
 fn check_value(value: &SecretValue) -> Result<(), VaultError> {
     match value.expose() {
         bytes if bytes.len() > MAX_SECRET_BYTES => Err(VaultError::ValueTooLarge),
+        bytes if bytes.contains(&0) => Err(VaultError::NulInValue),
         bytes if bytes.trim_ascii().is_empty() => Err(VaultError::EmptyValue),
         _ => Ok(()),
     }

@@ -100,6 +100,9 @@ fn bad_input_loses_nothing() {
     let (_scratch, vault) = with_entry();
     assert!(vault.set("A", &value("new")).unwrap_err().to_string().contains("secret rotate A"));
     assert!(matches!(vault.rotate("A", &value(" \n")), Err(VaultError::EmptyValue)));
+    for refused in [vault.set("B", &value("k\0")), vault.rotate("A", &value("k\0"))] {
+        assert!(refused.is_err_and(|it| it.is_bad_input() && it.to_string().contains("UTF-16")));
+    }
     let largest = "x".repeat(MAX_SECRET_BYTES);
     assert!(matches!(
         vault.rotate("A", &value(&format!("{largest}x"))),

@@ -29,7 +29,7 @@ type Buffer = Zeroizing<Vec<u8>>;
 pub fn read_value(name: &str) -> Result<SecretValue, Failure> {
     let unreadable = |error: io::Error| Failure::check(format!("cannot read the value: {error}"));
     if !io::stdin().is_terminal() {
-        return piped_value(&read_to_end().map_err(unreadable)?);
+        return Ok(piped_value(&read_to_end().map_err(unreadable)?));
     }
     match prompt(name).map_err(unreadable)? {
         Typed::Line(line) if line.iter().any(u8::is_ascii_control) => Err(Failure::input(
@@ -58,15 +58,10 @@ fn read_to_end() -> io::Result<Buffer> {
     Ok(input)
 }
 
-fn piped_value(input: &[u8]) -> Result<SecretValue, Failure> {
-    if input.contains(&0) {
-        return Err(Failure::input(
-            "the value holds a NUL byte, so nothing was stored; if it is UTF-16, save it as UTF-8",
-        ));
-    }
+fn piped_value(input: &[u8]) -> SecretValue {
     let value = input.strip_prefix(BOM).unwrap_or(input);
     let value = value.strip_suffix(b"\r\n").or(value.strip_suffix(b"\n")).unwrap_or(value);
-    Ok(SecretValue::new(value))
+    SecretValue::new(value)
 }
 
 enum Typed {
@@ -138,12 +133,7 @@ mod tests {
         for (input, value) in
             [("k", "k"), ("k\n", "k"), ("\u{feff}k\r\n", "k"), (" a\nb\n\n", " a\nb\n")]
         {
-            assert_eq!(piped_value(input.as_bytes()).unwrap().expose(), value.as_bytes());
+            assert_eq!(piped_value(input.as_bytes()).expose(), value.as_bytes());
         }
-    }
-
-    #[test]
-    fn utf16_is_refused_with_the_cause() {
-        assert!(piped_value(b"\xff\xfek\0").unwrap_err().message.contains("UTF-16"));
     }
 }
