@@ -140,8 +140,12 @@ fn is_word(text: &str) -> bool {
 }
 
 /// The list is closed, since a mistyped method in `deny` would deny nothing.
-fn is_method(word: &str) -> bool {
-    COMMON_METHODS.contains(&word) || OTHER_METHODS.split(' ').any(|method| method == word)
+pub(crate) fn is_method(word: &str) -> bool {
+    known_methods().any(|method| method == word)
+}
+
+pub(crate) fn known_methods() -> impl Iterator<Item = &'static str> {
+    COMMON_METHODS.into_iter().chain(OTHER_METHODS.split(' '))
 }
 
 const WORDS: [&str; 4] = ["read", "git-fetch", "git-push", "websocket"];

@@ -7,6 +7,7 @@ use super::{Rate, protections};
 use crate::draft::Draft;
 use crate::error::{Place, PolicyError};
 use crate::keys::{add, add_entries, add_rules, set};
+use crate::methods::{is_method, known_methods};
 use crate::reader::Scalar::{Choice, Text};
 use crate::reader::Shape::{Filled, List, One, Tables};
 use crate::reader::{Key, Setting};
@@ -161,11 +162,12 @@ fn add_word(list: &mut Vec<String>, value: &Setting) -> Result<(), PolicyError> 
 
 /// A rule for a mistyped method would block nothing.
 fn method(text: &str) -> Result<String, String> {
-    const KNOWN: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY PURGE SEARCH REPORT \
-                         PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK";
     let method = text.to_ascii_uppercase();
-    match KNOWN.split(' ').any(|known| known == method) {
+    match is_method(&method) {
         true => Ok(method),
-        false => Err(format!("a method is one of {KNOWN}; leave `methods` out to mean all")),
+        false => {
+            let known = known_methods().collect::<Vec<_>>().join(" ");
+            Err(format!("a method is one of {known}; leave `methods` out to mean all"))
+        }
     }
 }

@@ -131,6 +131,13 @@ fn no_spelling_gets_round_a_rule() {
 }
 
 #[test]
+fn a_rule_takes_the_methods_that_a_network_entry_takes() {
+    let policy = blocking("match = 'shop.test/items'\nmethods = ['merge', 'MKCALENDAR']");
+    let refused = ["MERGE shop.test/items", "MKCALENDAR shop.test/items"];
+    assert_split(&policy, &refused, &["POST shop.test/items"]);
+}
+
+#[test]
 fn no_override_gets_round_a_rule_for_a_method() {
     let policy = blocking("match = 'shop.test/items'\nmethods = ['delete', 'GET']");
     let refused = ["dElEtE shop.test/items", "HEAD shop.test/items"];
