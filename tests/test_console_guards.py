@@ -41,6 +41,7 @@ def test_pages_are_confined_and_served_only_under_known_names(serve, page):
     assert "script-src 'self';" in reply.headers["content-security-policy"]
     again = nobody.get("/console/main.js", headers={"If-None-Match": reply.headers["etag"]})
     assert (again.status_code, again.content) == (304, b"")
+    assert nobody.get("/favicon.ico").status_code == 204
 
     tolerate(page, "status of 403", "TrustedHTML", "Cross-Origin-Opener-Policy")
     assert page.goto(f"http://evil.rebound.test:{port}/console/").status == 403

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
@@ -51,6 +51,8 @@ const FILES: &[Asset] = files![
 pub fn pages(app: &App) -> Router<App> {
     let home = get(async || Redirect::temporary(HOME));
     let pages = stockade_web::assets(FILES).route("/", home.clone()).route("/console", home);
+    // Browsers ask for it beside any page that names no icon, and log a 404 as an error.
+    let pages = pages.route("/favicon.ico", get(async || StatusCode::NO_CONTENT));
     pages.route_layer(from_fn_with_state(app.hosts.clone(), stockade_web::guard))
 }
 
