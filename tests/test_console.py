@@ -245,6 +245,19 @@ def test_changes_are_read_applied_and_discarded(stockade, server, new_page):
     assert (stockade.workspace / hook).exists()
 
 
+def test_discarding_a_folded_folder_counts_its_flagged_files(stockade, server, page):
+    stockade.use_review()
+    stockade.sh("mkdir target; echo a > target/a; echo b > target/.envrc", "--name=builder").ok()
+    sign_in(page, server, "changes")
+    follow(page, "builder")
+    press(page, "Discard target")
+    dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text("Discard 2 changes?")
+    expect(dialog).to_contain_text("1 flagged file")
+    press(dialog, "Discard")
+    expect(page.get_by_text("Discarded 2 changes.")).to_be_visible()
+
+
 def test_an_engagement_shows_its_coverage_and_why_it_paused_and_is_resumed(stockade, server, page):
     evidence = [{"method": "GET", "url": "http://shop.test/products", "status": 200}]
     claim = {"kind": "finding", "topic": "xss", "summary": MARKUP, "evidence": evidence}

@@ -50,23 +50,22 @@ export function review(signal, run) {
     fill(outcome, verb === "apply" ? applied(result) : notice("info", `Discarded ${counted(result.discarded, "change")}.`));
     outcome.focus();
   };
-  const buttons = (paths, about, count, danger) => {
+  const buttons = (changes, paths, about, danger) => {
     const isAll = !paths.length;
-    const drop = { title: `Discard ${counted(count, "change")}?`, body: "The agent's version is lost for good.", action: "Discard", danger: true };
     const body = danger ? `${sentence(danger)}.` : ["They are written to ", mono(run.workspace), ". Flagged files, and files that you changed too, stay pending."];
     const write = (isAll || danger) && { title: danger ? `Apply ${about}?` : "Apply these changes?", body, action: "Apply" };
     return [
-      action({ label: isAll ? "Discard all" : "Discard", about, style: isAll ? "danger" : "small quiet", work: () => settle("discard", paths, drop) }),
+      action({ label: isAll ? "Discard all" : "Discard", about, style: isAll ? "danger" : "small quiet", work: () => settle("discard", paths, discarding(changes, paths)) }),
       action({ label: isAll ? "Apply all" : "Apply", about, style: isAll ? "primary" : "small", work: () => settle("apply", paths, write) }),
     ];
   };
   const draw = ({ changes }, refresh) => {
-    const tools = run.running ? action({ label: "Refresh", key: "refresh", work: refresh }) : buttons([], null, changes.length);
+    const tools = run.running ? action({ label: "Refresh", key: "refresh", work: refresh }) : buttons(changes, [], null);
     if (!changes.length) return [nothingPending(), run.running && h(".row.end", tools)];
     const isFolded = (change) => change.group && !change.flag;
     const single = changes.filter((change) => !isFolded(change));
     const groups = [...Map.groupBy(changes.filter(isFolded), (change) => change.group)];
-    const own = (name, members) => !run.running && buttons([name], visible(name), members.length, risk(members));
+    const own = (name, members) => !run.running && buttons(changes, [name], visible(name), risk(members));
     return [
       run.running && notice("info", h("strong", "Still running. "), "This is what it has changed so far. You can apply it once it has ended."),
       h(".row.spread", h("p", h("strong", counted(changes.length, "change")), " ", tally(changes)), h(".row", tools)),
@@ -77,6 +76,15 @@ export function review(signal, run) {
   };
   const files = loaded({ signal, load: () => diff({}), draw });
   return [outcome, files];
+}
+
+// The server drops all that is at or below a path, and a folder's flagged files are listed outside it.
+function discarding(changes, [named]) {
+  const isWithin = (name) => name === named || name?.startsWith(`${named}/`);
+  const lost = named ? changes.filter((change) => isWithin(change.path) || isWithin(change.from)) : changes;
+  const flagged = lost.filter((change) => change.flag).length;
+  const also = flagged > 0 && lost.length > 1 ? ` That includes ${counted(flagged, "flagged file")}.` : "";
+  return { title: `Discard ${counted(lost.length, "change")}?`, body: `The agent's version is lost for good.${also}`, action: "Discard", danger: true };
 }
 
 // Naming a path lifts the checks that "Apply all" makes, so the person is asked first.
