@@ -85,8 +85,8 @@ pub use redact::{
 };
 pub use refusal::Refusal;
 pub use sandbox::{
-    EnvSetting, GuestUser, Isolation, Mount, Publish, ReviewLayer, SandboxSettings, WorkspaceMode,
-    label, without_dots,
+    EnvSetting, GuestUser, Isolation, MAX_LABEL_BYTES, Mount, Publish, ReviewLayer,
+    SandboxSettings, WorkspaceMode, label, without_dots,
 };
 pub use schema::json_schema;
 pub use scope::{Access, Admission, Hours, Login, Quota, Rate, Scope, ScopeRequest, Tier, UrlRule};
@@ -98,5 +98,6 @@ pub use screening_keys::{CODE_RULES, INJECTION_RULES};
 pub use secret::{
     Companions, DECLAW_DECOY, DECOY, Injection, OtherCredentials, Refresh, SecretBinding,
 };
+pub use secret_draft::{MAX_VAULT_NAME_BYTES, is_vault_name};
 pub use text::decode_text;
 pub use units::parse_duration;

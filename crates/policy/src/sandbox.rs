@@ -255,6 +255,6 @@ fn serialize_value_source<S: Serializer>(value: &Option<String>, to: S) -> Resul
 }
 
 /// Short enough to be a host name.
-const MAX_LABEL_BYTES: usize = 63;
+pub const MAX_LABEL_BYTES: usize = 63;
 /// Each one is a listening socket.
 const MAX_FORWARDED_PORTS: usize = 256;

@@ -195,11 +195,7 @@ pub(crate) fn variable_name(setting: &Setting) -> Result<String, PolicyError> {
 
 pub(crate) fn vault_name(setting: &Setting) -> Result<String, PolicyError> {
     let name = setting.trimmed()?;
-    let is_valid = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
-    if name.len() <= MAX_VAULT_NAME_BYTES
-        && !name.starts_with(['-', '.'])
-        && name.bytes().all(is_valid)
-    {
+    if is_vault_name(name) {
         return Ok(name.to_owned());
     }
     let key = setting.key;
@@ -208,6 +204,13 @@ pub(crate) fn vault_name(setting: &Setting) -> Result<String, PolicyError> {
          digits, `_`, `-` and `.`"
     );
     Err(setting.error(message).without_line())
+}
+
+/// Whether a vault entry may have this name.
+pub fn is_vault_name(name: &str) -> bool {
+    (1..=MAX_VAULT_NAME_BYTES).contains(&name.len())
+        && !name.starts_with(['-', '.'])
+        && name.chars().all(is_word)
 }
 
 pub(crate) fn is_word(character: char) -> bool {
@@ -263,4 +266,4 @@ const TRANSPORT_HEADERS: [&str; 9] = [
     "transfer-encoding",
     "upgrade",
 ];
-const MAX_VAULT_NAME_BYTES: usize = 128;
+pub const MAX_VAULT_NAME_BYTES: usize = 128;

@@ -4,8 +4,9 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use stockade_policy::MAX_LABEL_BYTES;
+
 use super::PublicKey;
-use super::names::MAX_NAME_BYTES;
 use crate::{StorageError, escape};
 
 /// Cloneable, because one failed commit is the answer to every event in it.
@@ -14,7 +15,7 @@ pub enum AuditError {
     #[error(transparent)]
     Storage(Arc<StorageError>),
     #[error(
-        "`{}` cannot name a sandbox; use up to {MAX_NAME_BYTES} letters, digits, `-`, `_` and `.`, \
+        "`{}` cannot name a sandbox; use up to {MAX_LABEL_BYTES} letters, digits, `-`, `_` and `.`, \
          starting with a letter or digit",
         escape(.0)
     )]

@@ -3,8 +3,6 @@
 use super::AuditError;
 use crate::{StorageError, files};
 
-/// One DNS label, so that the name can be the guest's host name.
-pub(super) const MAX_NAME_BYTES: usize = 63;
 /// Names the short chains that hold what the user did outside any sandbox. No sandbox can take it.
 pub(super) const OPERATOR: &str = "@operator";
 
@@ -14,10 +12,7 @@ const TREES: [&str; 16] = [
 ];
 
 pub(super) fn check(name: &str) -> Result<(), AuditError> {
-    let valid = name.len() <= MAX_NAME_BYTES
-        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    valid.then_some(()).ok_or_else(|| AuditError::InvalidName(name.to_owned()))
+    stockade_policy::label(name).map(drop).map_err(|_| AuditError::InvalidName(name.to_owned()))
 }
 
 /// Such as `rowan-3fa2c1`.

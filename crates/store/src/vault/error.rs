@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::{MAX_NAME_BYTES, MAX_SECRET_BYTES, MIN_KEY_CHARACTERS, VAULT_KEY_VARIABLE};
+use stockade_policy::MAX_VAULT_NAME_BYTES;
+
+use super::{MAX_SECRET_BYTES, MIN_KEY_CHARACTERS, VAULT_KEY_VARIABLE};
 use crate::{AuditError, StorageError};
 
 const START_AFRESH: &str =
@@ -16,7 +18,7 @@ pub enum VaultError {
     Unrecorded(#[from] AuditError),
     /// The name is left out, because it may be a value typed in the wrong place.
     #[error(
-        "a secret's name is up to {MAX_NAME_BYTES} letters, digits, `_`, `-` and `.`, \
+        "a secret's name is up to {MAX_VAULT_NAME_BYTES} letters, digits, `_`, `-` and `.`, \
          such as OPENAI_API_KEY"
     )]
     InvalidName,

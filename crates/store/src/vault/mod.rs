@@ -25,7 +25,6 @@ use crate::{Event, Home, Kind, StorageError, Verdict, audit};
 pub const VAULT_KEY_VARIABLE: &str = "STOCKADE_VAULT_KEY";
 /// Far above any token or private key.
 pub const MAX_SECRET_BYTES: usize = 64 * 1024;
-const MAX_NAME_BYTES: usize = 128;
 /// 128 bits in hexadecimal. The key is not stretched, so a passphrase will not do.
 const MIN_KEY_CHARACTERS: usize = 32;
 
@@ -261,10 +260,7 @@ impl Vault {
 }
 
 fn check_name(name: &str) -> Result<(), VaultError> {
-    let valid = name.len() <= MAX_NAME_BYTES
-        && name.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
-    valid.then_some(()).ok_or(VaultError::InvalidName)
+    stockade_policy::is_vault_name(name).then_some(()).ok_or(VaultError::InvalidName)
 }
 
 fn check_value(value: &SecretValue) -> Result<(), VaultError> {
