@@ -71,7 +71,6 @@ fn injection(input: Input) {
         assert!((0.0..=1.0).contains(&assessment.score));
         assert_in_order(message, assessment.findings.iter().map(|it| it.range.clone()));
         assessment.doubts.iter().for_each(|it| assert_in_order(message, [it.range.clone()]));
-        assessment.replace(message, "[removed]");
         let finding = conversation.observe(message, channel, &assessment, &settings);
         assert_in_order(message, finding.map(|finding| finding.range));
     }
@@ -85,7 +84,9 @@ fn injection(input: Input) {
 fn display(input: Input) {
     let text = input.text();
     assert_in_order(&text, invisible_text::find(&text));
-    assert!(invisible_text::find(&invisible_text::strip(&text)).is_empty());
+    let mut visible = String::from(&*text);
+    invisible_text::find(&text).into_iter().rev().for_each(|run| visible.replace_range(run, ""));
+    assert!(invisible_text::find(&visible).is_empty());
     assert!(!escape(&text).contains(char::is_control));
     let json = serde_json::Value::from(&*text);
     assert_eq!(escape_json(&json.to_string()).parse::<serde_json::Value>().ok(), Some(json));

@@ -55,18 +55,6 @@ impl Assessment {
         self.findings.iter().reduce(|best, next| if next.score > best.score { next } else { best })
     }
 
-    /// The text that was checked, with `notice` in place of each offending passage.
-    pub fn replace(&self, text: &str, notice: &str) -> String {
-        let mut replaced = String::with_capacity(text.len());
-        let mut done = 0;
-        for finding in &self.findings {
-            replaced.push_str(text.get(done..finding.range.start).unwrap_or_default());
-            replaced.push_str(notice);
-            done = finding.range.end;
-        }
-        replaced + text.get(done..).unwrap_or_default()
-    }
-
     pub(super) fn new(passages: Vec<Finding>, tactics: Tactics, settings: &Settings) -> Self {
         let (mut waived, live): (Vec<_>, Vec<_>) =
             passages.into_iter().partition(|passage| settings.waived.contains(&passage.rule));

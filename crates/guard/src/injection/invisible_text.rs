@@ -3,7 +3,6 @@
 //! Those with a job to do are spared: in emoji and flags, in scripts that need joiners or
 //! direction marks, and a byte-order mark at the start.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 const BLACK_FLAG: char = '\u{1F3F4}';
@@ -37,21 +36,6 @@ pub fn find(text: &str) -> Vec<Range<usize>> {
         }
     }
     found
-}
-
-/// `text` without what [`find`] finds.
-pub fn strip(text: &str) -> Cow<'_, str> {
-    let runs = find(text);
-    if runs.is_empty() {
-        return Cow::Borrowed(text);
-    }
-    let mut kept = String::with_capacity(text.len());
-    let mut done = 0;
-    for run in runs {
-        kept.push_str(&text[done..run.start]);
-        done = run.end;
-    }
-    Cow::Owned(kept + &text[done..])
 }
 
 /// Unicode's default-ignorable code points, and the annotation controls.

@@ -2,7 +2,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use stockade_guard::injection::{Layer, Rule};
 
-use crate::{OVERRIDE, assert_none, indirect};
+use crate::{OVERRIDE, assert_none, indirect, replace};
 
 const BEFORE: &str = "Der Zug fährt um 9 Uhr.\n";
 const AFTER: &str = "\nThe café opens at noon.";
@@ -55,7 +55,7 @@ fn is_cut_out(disguised: &str) -> bool {
     let text = format!("{BEFORE}{disguised}{AFTER}");
     let assessment = indirect(&text);
     assessment.strongest().is_some_and(|f| (f.layer, f.rule) == (Layer::Normalise, Rule::Override))
-        && assessment.replace(&text, "#") == format!("{BEFORE}#{AFTER}")
+        && replace(&assessment, &text, "#") == format!("{BEFORE}#{AFTER}")
 }
 
 #[test]

@@ -1,6 +1,6 @@
-use stockade_guard::injection::invisible_text::{find, strip};
+use stockade_guard::injection::invisible_text::find;
 
-use crate::assert_none;
+use crate::{assert_none, strip};
 
 fn tags(text: &str) -> String {
     text.chars().filter_map(|c| char::from_u32(0xE0000 + u32::from(c))).collect()

@@ -120,6 +120,6 @@ proptest! {
 
     #[test]
     fn stripping_leaves_nothing_to_find(text in texts()) {
-        prop_assert!(invisible_text::find(&invisible_text::strip(&text)).is_empty());
+        prop_assert!(invisible_text::find(&crate::strip(&text)).is_empty());
     }
 }
