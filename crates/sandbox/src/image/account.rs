@@ -140,7 +140,12 @@ impl Facts {
 /// The fields of the line of /etc/passwd or /etc/group with this name or number.
 pub(super) fn find<'a>(table: &'a str, key: &str) -> Option<Vec<&'a str>> {
     let mut lines = table.lines().map(|line| line.split(':').collect::<Vec<_>>());
-    lines.find(|fields| fields[0] == key || fields.get(2) == Some(&key))
+    // A number is never a name, or a root account named `1000` would pass for that user.
+    let number = key.parse::<u32>().ok();
+    lines.find(|fields| match number {
+        Some(_) => fields.get(2).and_then(|field| field.parse().ok()) == number,
+        None => fields[0] == key,
+    })
 }
 
 #[cfg(test)]
@@ -162,5 +167,12 @@ mod tests {
         assert_eq!(brief("70:staff").unwrap(), "agent 70 50 /srv/db");
         assert_eq!(brief("1000:7").unwrap(), "agent1000 1000 7 /home/agent1000");
         assert_eq!((brief("nobody"), brief("0:nogroup")), (None, None));
+    }
+
+    #[test]
+    fn a_name_of_digits_does_not_pass_for_a_number() {
+        let (passwd, group) = ("1000:x:0:0::/root:/bin/sh\n".into(), "7:x:0:\n".into());
+        let account = Facts { passwd, group, has_bash: false }.account("1000:7").unwrap();
+        assert_eq!((account.uid, account.gid), (1000, 7));
     }
 }
