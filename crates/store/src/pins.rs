@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Event, Home, Kind, StorageError, Verdict, audit, files};
 
 const VERSION: u32 = 1;
-/// For one server, and as many again that have changed.
+/// For one server, and as many again that were added later.
 pub const MAX_PINS: usize = 1024;
 
 /// One server's file. `server` has no slash and starts with no dot.
@@ -134,7 +134,9 @@ impl Pins {
         self.changed.remove(item);
         match standing {
             Standing::First => _ = self.pinned.insert(item.into(), seen),
-            Standing::Changed | Standing::Added if self.changed.len() < MAX_PINS => {
+            // It is kept even when there is no room, or its pin would still vouch for it.
+            Standing::Changed => _ = self.changed.insert(item.into(), seen),
+            Standing::Added if self.changed.len() < MAX_PINS => {
                 self.changed.insert(item.into(), seen);
             }
             _ => {}
@@ -198,5 +200,14 @@ mod tests {
         let mut pins = Pins::default();
         (0..3 * MAX_PINS).for_each(|n| _ = pins.compare(&n.to_string(), definition("d"), true));
         assert_eq!((pins.pinned.len(), pins.changed.len()), (MAX_PINS, MAX_PINS));
+    }
+
+    #[test]
+    fn a_flood_of_new_names_does_not_hide_a_change() {
+        let mut pins = Pins::default();
+        pins.compare("tool:add", definition("first"), true);
+        (0..MAX_PINS).for_each(|n| _ = pins.compare(&n.to_string(), definition("d"), false));
+        assert_eq!(pins.compare("tool:add", definition("later"), false), Standing::Changed);
+        assert!(!pins.vouches_for("tool:add"));
     }
 }
