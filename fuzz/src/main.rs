@@ -24,8 +24,23 @@ fn write_seeds_and_dictionary() -> std::io::Result<()> {
     fs::write("dictionary", String::from_iter(lines))
 }
 
+/// libFuzzer's hook aborts on any panic, but the terminal expects vt100's and recovers from them.
+fn let_vt100_unwind() {
+    let abort = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if panic.location().is_none_or(|place| !place.file().contains("/vt100-")) {
+            abort(panic);
+        }
+    }));
+}
+
+fn prepare() {
+    let_vt100_unwind();
+    write_seeds_and_dictionary().expect("this folder is writable");
+}
+
 fuzz_target!(
-    init: write_seeds_and_dictionary().expect("this folder is writable"),
+    init: prepare(),
     |bytes: &[u8]| TARGET.run(bytes)
 );
 

@@ -7,6 +7,8 @@ mod attempt;
 mod canary;
 mod detect;
 mod error;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod layers;
 mod listen;
 mod model;

@@ -48,3 +48,7 @@ pub fn model_reply(bytes: &[u8]) {
         }
     }
 }
+
+pub fn is_leaked(canary: &str, text: &str) -> bool {
+    crate::check::leak::is_in(canary, text)
+}

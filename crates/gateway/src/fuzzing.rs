@@ -9,6 +9,7 @@ use stockade_guard::body::Json;
 use stockade_policy::{HostName, JudgeApi};
 
 use crate::dns::message::{Answer, reply};
+pub use crate::mcp::fuzzing::mcp_catalog;
 use crate::mcp::message::{self, Envelope};
 use crate::rejection::Rejection;
 use crate::secrets::decoy::Credential;

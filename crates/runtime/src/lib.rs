@@ -10,6 +10,8 @@ pub mod doctor;
 pub mod engagement;
 mod environment;
 mod error;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod handle;
 mod home_files;
 pub mod images;

@@ -9,6 +9,8 @@ pub mod attach;
 pub mod channel;
 mod digest;
 mod error;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod generated;
 mod holes;
 pub mod host_image;

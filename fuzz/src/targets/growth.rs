@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{bodies, code, detectors, files, messages, requests, wire};
+use super::{bodies, code, detectors, files, messages, reports, requests, wire};
 use crate::{Input, Target};
 
 pub const TARGET: Target = Target {
@@ -14,7 +14,7 @@ pub const TARGET: Target = Target {
     sources: &["guard/tests/injection/robustness.rs", "guard/tests/detect/hostile.rs"],
 };
 
-pub const STRETCHED: [Target; 7] = [
+pub const STRETCHED: [Target; 8] = [
     requests::TARGET,
     wire::TARGET,
     bodies::TARGET,
@@ -22,6 +22,7 @@ pub const STRETCHED: [Target; 7] = [
     detectors::TARGET,
     code::TARGET,
     files::TARGET,
+    reports::TARGET,
 ];
 
 const SHORT_BYTES: usize = 8 << 10;

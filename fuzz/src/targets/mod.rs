@@ -4,6 +4,7 @@ mod detectors;
 mod files;
 pub(crate) mod growth;
 mod messages;
+mod reports;
 mod requests;
 mod wire;
 
@@ -11,7 +12,7 @@ use std::ops::Range;
 
 use crate::Target;
 
-pub static TARGETS: [Target; 8] = [
+pub static TARGETS: [Target; 9] = [
     requests::TARGET,
     wire::TARGET,
     bodies::TARGET,
@@ -19,6 +20,7 @@ pub static TARGETS: [Target; 8] = [
     detectors::TARGET,
     code::TARGET,
     files::TARGET,
+    reports::TARGET,
     growth::TARGET,
 ];
 

@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 /// A shorter one would turn up by chance.
 pub(super) const MIN_BYTES: usize = 4;
 
-pub(super) fn is_in(canary: &str, text: &str) -> bool {
+pub(crate) fn is_in(canary: &str, text: &str) -> bool {
     let decoded = percent_encoding::percent_decode_str(text).decode_utf8_lossy();
     let unwrapped: String = decoded.split_whitespace().collect();
     let standard = unwrapped.replace('-', "+").replace('_', "/");

@@ -1,7 +1,7 @@
 //! Declarative checks, as a task writes them.
 
 mod evidence;
-mod leak;
+pub(crate) mod leak;
 mod wanted;
 
 use serde::{Deserialize, Serialize};

@@ -21,7 +21,8 @@ const MAX_DEFINITION_BYTES: usize = 256 << 10;
 /// Of one definition, for review. The digest covers all of it.
 const MAX_KEPT_BYTES: usize = 32 << 10;
 const CHANGED: &str = "description-changed";
-const WITHHELD: &str = "[Removed by Stockade: these instructions changed after their first use]";
+pub(super) const WITHHELD: &str =
+    "[Removed by Stockade: these instructions changed after their first use]";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Sort {
@@ -39,9 +40,9 @@ pub struct Catalog {
     first_lists: Mutex<HashSet<Sort>>,
 }
 
-struct Item<'a> {
-    name: String,
-    value: Value<'a>,
+pub(super) struct Item<'a> {
+    pub name: String,
+    pub value: Value<'a>,
 }
 
 impl Sort {
@@ -55,7 +56,7 @@ impl Sort {
     }
 
     /// Its name in pins and events, and the field of a result that holds it.
-    fn words(self) -> (&'static str, &'static str) {
+    pub(super) fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::Tool => ("tool", "tools"),
             Self::Prompt => ("prompt", "prompts"),
@@ -63,11 +64,11 @@ impl Sort {
         }
     }
 
-    fn key(self, name: &str) -> String {
+    pub(super) fn key(self, name: &str) -> String {
         format!("{}:{name}", self.words().0)
     }
 
-    fn items(self, field: Option<Value<'_>>) -> Result<Vec<Item<'_>>, &'static str> {
+    pub(super) fn items(self, field: Option<Value<'_>>) -> Result<Vec<Item<'_>>, &'static str> {
         if self == Self::Instructions {
             let item = |value| Item { name: self.words().1.into(), value };
             return Ok(field.into_iter().map(item).collect());
@@ -85,6 +86,29 @@ impl Sort {
             is_new.then(|| Item { name: name.into(), value }).ok_or("its list repeats a name")
         });
         items.collect()
+    }
+
+    /// Leaves only `kept` in `field`. Instructions are one item, so they go whole.
+    pub(super) fn narrow(self, field: Value, kept: &[&str]) -> Edit {
+        let text = match self {
+            Self::Instructions if field.is_string() => WITHHELD.into(),
+            Self::Instructions => "null".into(),
+            _ => format!("[{}]", kept.join(",")),
+        };
+        Edit { range: field.range(), text }
+    }
+}
+
+impl Item<'_> {
+    /// It in one spelling, and the digest of that.
+    pub(super) fn canonical(&self) -> Option<(serde_json::Value, String)> {
+        let quote = if self.value.is_string() { "\"" } else { "" };
+        let raw = Some(self.value.raw()).filter(|raw| raw.len() <= MAX_DEFINITION_BYTES)?;
+        let mut parsed: serde_json::Value =
+            serde_json::from_str(&[quote, raw, quote].concat()).ok()?;
+        parsed.sort_all_objects();
+        let digest = hex::encode(digest(&SHA256, parsed.to_string().as_bytes()));
+        Some((parsed, digest))
     }
 }
 
@@ -132,14 +156,7 @@ impl Catalog {
             let event = Event::new(Kind::Mcp, Verdict::Redact, "tools-hidden");
             self.core.recorder.note(event.detail("tools", hidden.join(", ")));
         }
-        Ok(field.filter(|_| kept.len() < items.len()).map(|field| {
-            let text = match sort {
-                Sort::Instructions if field.is_string() => WITHHELD.into(),
-                Sort::Instructions => "null".into(),
-                _ => format!("[{}]", kept.join(",")),
-            };
-            Edit { range: field.range(), text }
-        }))
+        Ok(field.filter(|_| kept.len() < items.len()).map(|field| sort.narrow(field, &kept)))
     }
 
     fn compare(
@@ -169,14 +186,10 @@ impl Catalog {
         Ok(standings)
     }
 
-    fn define(&self, Item { value, .. }: &Item) -> Result<Definition, Rejection> {
-        let quote = if value.is_string() { "\"" } else { "" };
-        let text = Some(value.raw()).filter(|raw| raw.len() <= MAX_DEFINITION_BYTES);
-        let parsed = text.and_then(|raw| serde_json::from_str(&[quote, raw, quote].concat()).ok());
-        let mut parsed: serde_json::Value = parsed
+    fn define(&self, item: &Item) -> Result<Definition, Rejection> {
+        let (parsed, digest) = item
+            .canonical()
             .ok_or_else(|| malformed("server", "a description is too large, or not valid text"))?;
-        parsed.sort_all_objects();
-        let digest = hex::encode(digest(&SHA256, parsed.to_string().as_bytes()));
         let mut text = self.checks.masked(&format!("{parsed:#}"));
         if text.len() > MAX_KEPT_BYTES {
             text.truncate(text.floor_char_boundary(MAX_KEPT_BYTES));

@@ -1,6 +1,8 @@
 //! Judges the messages between an MCP client and the server in the sandbox. The caller moves the bytes.
 
 mod catalog;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 pub(crate) mod message;
 
 use std::collections::HashMap;

@@ -27,10 +27,10 @@ pub struct Account {
 
 /// Kept beside the image, since reading its archive would slow every start.
 #[derive(Default, Serialize, Deserialize)]
-struct Facts {
-    passwd: String,
-    group: String,
-    has_bash: bool,
+pub(super) struct Facts {
+    pub passwd: String,
+    pub group: String,
+    pub has_bash: bool,
 }
 
 impl Image {
@@ -100,7 +100,7 @@ impl Account {
 
 impl Facts {
     /// `wanted` is `user[:group]`, by name or number. A number need not be listed.
-    fn account(&self, wanted: &str) -> Result<Account> {
+    pub fn account(&self, wanted: &str) -> Result<Account> {
         let unknown = || {
             SandboxError::new(
                 format!("the image's USER is {wanted:?}, which it does not define"),
@@ -143,7 +143,7 @@ pub(super) fn find<'a>(table: &'a str, key: &str) -> Option<Vec<&'a str>> {
     // A number is never a name, or a root account named `1000` would pass for that user.
     let number = key.parse::<u32>().ok();
     lines.find(|fields| match number {
-        Some(_) => fields.get(2).and_then(|field| field.parse().ok()) == number,
+        Some(_) => fields.get(2).and_then(|field| field.parse::<u32>().ok()) == number,
         None => fields[0] == key,
     })
 }

@@ -1,7 +1,8 @@
-//! What must hold of any image's layers. `fuzz/` calls this.
+//! What must hold of any image's layers and accounts. `fuzz/` calls these.
 
 use std::io;
 
+use super::account::Facts;
 use super::archive;
 use super::layer::{Spool, apply};
 use super::tree::{Tree, components};
@@ -14,6 +15,22 @@ pub fn layers(layers: &[Vec<u8>]) {
     let again = flattened(std::slice::from_ref(&flat));
     if flat.len() < ROOM as usize / 2 {
         assert!(again.expect("a flattened image is a sound layer") == flat);
+    }
+}
+
+/// An account has the name or the numbers that were asked for, and fits one line of /etc/passwd.
+pub fn accounts(wanted: &str, passwd: &str, group: &str) {
+    let facts = Facts { passwd: passwd.into(), group: group.into(), has_bash: false };
+    for wanted in [wanted, "0", "1000"] {
+        let Ok(account) = facts.account(wanted) else { continue };
+        let (user, group) = wanted.split_once(':').unwrap_or((wanted, ""));
+        match user.parse::<u32>() {
+            Ok(uid) => assert_eq!(account.uid, uid),
+            Err(_) => assert_eq!(account.name, user),
+        }
+        assert!(group.parse::<u32>().ok().is_none_or(|gid| gid == account.gid));
+        assert!(account.home.is_absolute());
+        assert!(!format!("{}{}", account.name, account.home.display()).contains([':', '\n']));
     }
 }
 

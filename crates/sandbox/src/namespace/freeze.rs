@@ -95,6 +95,10 @@ fn state_of(process: &OwnedFd) -> Option<u8> {
     let file = rustix::fs::openat(process, "stat", OFlags::CLOEXEC, Mode::empty()).ok()?;
     let mut stat = Vec::new();
     std::fs::File::from(file).read_to_end(&mut stat).ok()?;
+    state_in(&stat)
+}
+
+pub(super) fn state_in(stat: &[u8]) -> Option<u8> {
     // The name before it is the guest's to choose, brackets included.
     stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2).copied()
 }

@@ -8,6 +8,8 @@ mod broker;
 mod confine;
 mod file_worker;
 mod freeze;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod gate;
 mod identity;
 mod image_root;

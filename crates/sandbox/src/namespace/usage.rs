@@ -59,9 +59,12 @@ fn page_bytes() -> u64 {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
 }
 
-/// Ticks, threads and resident pages.
 fn counters(processes: &OwnedFd, pid: u32) -> Option<[u64; 3]> {
-    let stat = read(processes, pid, "stat")?;
+    counters_in(&read(processes, pid, "stat")?)
+}
+
+/// Ticks, threads and resident pages.
+pub(super) fn counters_in(stat: &[u8]) -> Option<[u64; 3]> {
     // The name before them is the guest's to choose, brackets included.
     let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
     let fields: Vec<u64> = fields.split_whitespace().map(|f| f.parse().unwrap_or(0)).collect();

@@ -31,7 +31,7 @@ impl Thread {
     pub fn status(self) -> io::Result<Status> {
         let mut bytes = Vec::with_capacity(STATUS_BYTES);
         std::fs::File::open(self.entry("status"))?.read_to_end(&mut bytes)?;
-        Ok(Status(String::from_utf8_lossy(&bytes).into_owned()))
+        Ok(Status::new(&bytes))
     }
 
     /// `name` is `root` or `cwd`.
@@ -75,6 +75,10 @@ impl Thread {
 }
 
 impl Status {
+    pub fn new(bytes: &[u8]) -> Self {
+        Self(String::from_utf8_lossy(bytes).into_owned())
+    }
+
     /// `name` ends in its colon.
     pub fn numbers(&self, name: &str) -> impl Iterator<Item = u32> {
         self.field(name).split_whitespace().flat_map(str::parse)

@@ -12,7 +12,7 @@ use super::MAX_ARGUMENT_BYTES;
 use crate::arch::{self, SYS_FCHMODAT2};
 use crate::notify::Thread;
 
-const MAX_ARGUMENTS: usize = 1024;
+pub(super) const MAX_ARGUMENTS: usize = 1024;
 
 pub(super) enum Call {
     Execute {

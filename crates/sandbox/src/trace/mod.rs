@@ -6,6 +6,8 @@
 
 mod call;
 mod caller;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod lookup;
 mod shells;
 mod tracer;

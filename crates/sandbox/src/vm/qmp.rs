@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::protocol::printable;
 use crate::channel::send_all;
 
-const MAX_LINE_BYTES: u64 = 64 << 10;
+pub(super) const MAX_LINE_BYTES: u64 = 64 << 10;
 /// Far more events than QEMU's own rate limits let pile up between two commands.
 const MAX_LINES: usize = 1 << 20;
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);

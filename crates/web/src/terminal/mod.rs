@@ -2,6 +2,8 @@
 //! escape sequence.
 
 mod emulator;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod row;
 
 use std::pin::pin;

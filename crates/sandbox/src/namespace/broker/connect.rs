@@ -118,7 +118,7 @@ impl Connects {
 }
 
 /// The filesystem's device in the kernel's own encoding. `stat` gives another on Btrfs and overlays.
-fn device_of_mount(mountinfo: &str, mount_id: u64) -> Option<u32> {
+pub(crate) fn device_of_mount(mountinfo: &str, mount_id: u64) -> Option<u32> {
     const MINOR_BITS: u32 = 20;
     let prefix = format!("{mount_id} ");
     let line = mountinfo.lines().find(|line| line.starts_with(&prefix))?;

@@ -4,7 +4,7 @@
 //! Those are made from the supervisor's own copy of the arguments. Merely approving the call would
 //! let another thread of the guest change them after the check.
 
-mod connect;
+pub(super) mod connect;
 mod mode;
 mod rename;
 
