@@ -158,6 +158,8 @@ def test_a_prune_makes_room_on_a_disk_that_the_log_has_filled(stockade, internet
         shell.do(f"curl -sSf --fail-early 'http://site.test/{'a' * 4000}[1-99999]'").failed()
         shell.wait()
         assert names_the_cause(stockade.sh("true").stderr)
+        stockade.cli("audit", "prune", "--before=30d").ok()
+        assert (stockade.state / "audit.reserve").exists()
 
         stockade.cli("audit", "prune", "--before=now").ok()
 

@@ -38,28 +38,22 @@ pub struct Pruned {
 /// With `include_damaged`, it also removes those that fail verification, and accounts for any
 /// that were removed by other means and are older than one that it removes.
 pub fn prune(home: &Home, before: Timestamp, include_damaged: bool) -> Result<Pruned, AuditError> {
+    // Running sandboxes would take the reserve, so it is given up only for work, and at the last moment.
+    let choose = || Choice::make(home, before, include_damaged);
+    let choice = choose().or_else(|_| {
+        reserve::release(home);
+        choose()
+    });
+    let Some(Choice { log, signer, chosen, damaged, mut captures }) = choice? else {
+        return Ok(Pruned::default());
+    };
+    let key = signer.public_key();
+    if chosen.is_empty() && !was_interrupted(&log, &key)? {
+        return Ok(Pruned { damaged, ..Pruned::default() });
+    }
     reserve::release(home);
-    let Some(log) = Log::open(home)? else { return Ok(Pruned::default()) };
     // On a full disk the write-ahead log cannot grow, but once it is moved out it is used again.
     let _ = log.connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
-    let Some(signer) = log.signer()? else { return Ok(Pruned::default()) };
-    let key = signer.public_key();
-    let mut chosen = Vec::new();
-    let mut damaged = Vec::new();
-    let mut captures = Vec::new();
-    for number in sandboxes::numbers(&log)? {
-        let Some(record) = sandboxes::describe(&log, number)? else { continue };
-        if record.ended.is_some_and(|ended| ended < before) {
-            let finding = check(&log, key, number)?;
-            if finding.is_none() || include_damaged {
-                chosen.push(number);
-                // A damaged record may hold any name.
-                let is_plain = !record.name.contains('/') && !record.id.contains('/');
-                captures.extend(is_plain.then(|| home.capture_file(&record.name, &record.id)));
-            }
-            damaged.extend(finding);
-        }
-    }
 
     log.read(|connection| connection.execute_batch("PRAGMA secure_delete = ON"))?;
     if let Some(&newest) = chosen.last() {
@@ -84,6 +78,56 @@ pub fn prune(home: &Home, before: Timestamp, include_damaged: bool) -> Result<Pr
     while in_one_step(&log, release_free_pages)? {}
     log.close();
     Ok(Pruned { sandboxes: chosen.len(), damaged, kept_captures: captures })
+}
+
+/// What a prune will remove. Making it only reads.
+struct Choice {
+    log: Log,
+    signer: Signer,
+    chosen: Vec<i64>,
+    damaged: Vec<Finding>,
+    captures: Vec<PathBuf>,
+}
+
+impl Choice {
+    fn make(
+        home: &Home,
+        before: Timestamp,
+        include_damaged: bool,
+    ) -> Result<Option<Self>, AuditError> {
+        let Some(log) = Log::open(home)? else { return Ok(None) };
+        let Some(signer) = log.signer()? else { return Ok(None) };
+        let (mut chosen, mut damaged, mut captures) = (Vec::new(), Vec::new(), Vec::new());
+        for number in sandboxes::numbers(&log)? {
+            let Some(record) = sandboxes::describe(&log, number)? else { continue };
+            if record.ended.is_some_and(|ended| ended < before) {
+                let finding = check(&log, signer.public_key(), number)?;
+                if finding.is_none() || include_damaged {
+                    chosen.push(number);
+                    // A damaged record may hold any name.
+                    let is_plain = !record.name.contains('/') && !record.id.contains('/');
+                    captures.extend(is_plain.then(|| home.capture_file(&record.name, &record.id)));
+                }
+                damaged.extend(finding);
+            }
+        }
+        Ok(Some(Self { log, signer, chosen, damaged, captures }))
+    }
+}
+
+/// Whether an earlier prune left events to remove, or space to give back.
+fn was_interrupted(log: &Log, key: &PublicKey) -> Result<bool, AuditError> {
+    let pruned = pruned_numbers(log, key)?;
+    Ok(log.read(|connection| {
+        let mut events =
+            connection.prepare("SELECT 1 FROM events WHERE sandbox BETWEEN ? AND ?")?;
+        for range in pruned.ranges() {
+            if events.exists(range)? {
+                return Ok(true);
+            }
+        }
+        connection.pragma_query_value(None, "freelist_count", |row| row.get(0))
+    })?)
 }
 
 fn check(log: &Log, key: PublicKey, number: i64) -> Result<Option<Finding>, AuditError> {
