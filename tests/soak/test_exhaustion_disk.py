@@ -68,6 +68,8 @@ def test_empty_files_count_and_space_cannot_be_reserved(stockade):
     assert "not supported" in stockade.sh(reserve, LIMIT).failed().stderr
     stockade.sh(f"{reserve} --posix && test -s reserved", LIMIT).ok()
     assert_ended_for_disk(stockade.sh("seq 5000 | xargs touch", LIMIT, untraced))
+    stockade.sh("cd /tmp; seq 2000 | xargs touch", LIMIT, untraced).ok()
+    assert_ended_for_disk(stockade.sh("cd /tmp; seq 5000 | xargs touch", LIMIT, untraced))
 
 
 @only_as("user")

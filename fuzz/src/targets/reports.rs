@@ -24,6 +24,7 @@ pub const TARGET: Target = Target {
         "sandbox/src/vm/qmp.rs",
         "sandbox/src/notify/thread.rs",
         "sandbox/src/image/account.rs",
+        "sandbox/src/namespace/processes.rs",
         "gateway/src/mcp/catalog.rs",
     ],
 };

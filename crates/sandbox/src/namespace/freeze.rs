@@ -1,13 +1,15 @@
 //! Stops and continues every process of a sandbox, from outside it.
 
-use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::fs::{Dir, Mode, OFlags};
 use rustix::process::{Signal, pidfd_send_signal};
+
+use super::processes::Stat;
 
 /// Together about two seconds, for processes to finish the system call that they are in.
 const MAX_ROUNDS: usize = 1000;
@@ -68,7 +70,8 @@ impl Freezer {
         let mut settled = true;
         for pid in pids {
             let Ok(process) = self.open(pid) else { continue };
-            let Some(state) = state_of(&process).filter(|state| !b"Tt".contains(state)) else {
+            let state = Stat::read(process.as_fd(), ".").map(|stat| stat.state);
+            let Some(state) = state.filter(|state| !b"Tt".contains(state)) else {
                 continue;
             };
             let _ = pidfd_send_signal(&process, Signal::STOP);
@@ -89,16 +92,4 @@ impl Freezer {
         let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
         rustix::fs::openat(&self.processes, pid.to_string(), flags, Mode::empty())
     }
-}
-
-fn state_of(process: &OwnedFd) -> Option<u8> {
-    let file = rustix::fs::openat(process, "stat", OFlags::CLOEXEC, Mode::empty()).ok()?;
-    let mut stat = Vec::new();
-    std::fs::File::from(file).read_to_end(&mut stat).ok()?;
-    state_in(&stat)
-}
-
-pub(super) fn state_in(stat: &[u8]) -> Option<u8> {
-    // The name before it is the guest's to choose, brackets included.
-    stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2).copied()
 }

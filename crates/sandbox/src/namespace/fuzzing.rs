@@ -1,16 +1,17 @@
 //! What must hold of the files in /proc where a guest chooses a name. `fuzz/` calls this.
 
 use super::broker::connect::device_of_mount;
-use super::freeze::state_in;
-use super::usage::counters_in;
+use super::processes::Stat;
 use crate::notify::Status;
 
 /// No name of a process or a mount point changes what is read from the fields round it.
 pub fn named(name: &[u8]) {
     let numbers = String::from_iter((1..50).map(|number| format!(" {number}")));
     let stat = [b"7 (", name, b") S", numbers.as_bytes(), b"\n"].concat();
-    assert_eq!(state_in(&stat), Some(b'S'));
-    assert_eq!(counters_in(&stat), Some([11 + 12 + 13 + 14, 17, 21]));
+    let (state, cpu_time) = (b'S', 11 + 12 + 13 + 14);
+    let read =
+        Stat { state, is_fork: false, cpu_time, threads: 17, started: 19, resident_pages: 21 };
+    assert_eq!(Stat::parse(&stat), Some(read));
 
     let fields = b"\nUid:\t1\t2\t3\t4\nGroups:\t\nCapEff:\t0000000000000002\n";
     let status = Status::new(&[b"Name:\t", &escaped(name, b"\n\\")[..], fields].concat());

@@ -20,6 +20,7 @@ mod overlay;
 mod owners;
 mod packing;
 mod plan;
+mod processes;
 mod restrictions;
 mod seccomp;
 mod spawn;

@@ -119,7 +119,7 @@ impl Trees {
             .map_err(|error| error.with_remedy("Pass --review-layer copy, which needs none."))?;
         if let (Root::Image(image), Some((unpacked, layer))) = (&plan.root, &self.image) {
             overlay::mount(image, unpacked, layer)
-                .and_then(|root| enter_image(&root))
+                .and_then(|root| enter_image(&root, memory_limit))
                 .step("mount the image")
                 .map_err(|error| error.with_remedy(overlay::REMEDY))?;
         }
@@ -189,14 +189,21 @@ fn enter(root: &OwnedFd, stand: &Path) -> io::Result<()> {
     Ok(rustix::process::chdir("/")?)
 }
 
-fn enter_image(root: &OwnedFd) -> io::Result<()> {
+fn enter_image(root: &OwnedFd, memory_limit: Option<u64>) -> io::Result<()> {
     fs::create_dir("/next")?;
     enter(root, Path::new("/next"))?;
     // Before a mount below one of them makes it as an ordinary folder.
     crate::image::make_temporary_folders()?;
-    ["/dev", OWN_FOLDER].into_iter().try_for_each(|path| {
-        attach(&new_filesystem(c"tmpfs", &[("mode", "755")], HARMLESS)?, Path::new(path))
-    })
+    ["/dev", OWN_FOLDER]
+        .into_iter()
+        .try_for_each(|path| add_scratch(Path::new(path), 0o755, memory_limit))
+}
+
+fn add_scratch(target: &Path, mode: u32, memory_limit: Option<u64>) -> io::Result<()> {
+    // Without a cgroup, nothing else would count these files against the limit.
+    let size = memory_limit.map_or("50%".to_owned(), |bytes| bytes.to_string());
+    let options = [("mode", &*format!("{mode:o}")), ("size", &size)];
+    attach(&new_filesystem(c"tmpfs", &options, HARMLESS)?, target)
 }
 
 /// Through a link in an image, a folder could be mounted in one place and masked in another.
@@ -226,12 +233,7 @@ fn add(
     match content {
         Content::System(_) | Content::Shared { .. } => attach(&next_fd(host)?, target),
         Content::Layered { .. } => attach(&layered.ok_or(io::ErrorKind::NotFound)?.root()?, target),
-        Content::Scratch { mode } => {
-            // Without a cgroup, nothing else would count these files against the limit.
-            let size = memory_limit.map_or("50%".to_owned(), |bytes| bytes.to_string());
-            let options = [("mode", &*format!("{mode:o}")), ("size", &size)];
-            attach(&new_filesystem(c"tmpfs", &options, HARMLESS)?, target)
-        }
+        Content::Scratch { mode } => add_scratch(target, *mode, memory_limit),
         Content::Unpacked(_) => {
             packing::unpack(next_fd(host)?.into(), target, Owners::One(Guest::ROOT))
         }

@@ -8,6 +8,8 @@ use std::path::PathBuf;
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, fstat, openat, statat};
 use rustix::io::Errno;
 
+use crate::namespace::processes::{self, Process};
+
 /// The least that a name counts for, so that empty files cannot use up the host's inodes.
 pub(super) const ENTRY_BYTES: u64 = 4096;
 /// Deeper folders are left by `..`, so that no tree takes more descriptors than this.
@@ -44,9 +46,10 @@ impl Count {
 
     /// Adds the files that are open but have no name. `processes` is the sandbox's own /proc.
     pub fn add_deleted(&mut self, processes: BorrowedFd<'_>) {
-        for pid in self.numbers_in(processes, ".") {
-            for number in self.numbers_in(processes, &format!("{pid}/fd")) {
-                let (path, flags) = (format!("{pid}/fd/{number}"), OFlags::PATH | OFlags::CLOEXEC);
+        for Process { folder, .. } in processes::list(processes) {
+            for number in self.numbers_in(processes, &format!("{folder}/fd")) {
+                let (path, flags) =
+                    (format!("{folder}/fd/{number}"), OFlags::PATH | OFlags::CLOEXEC);
                 let Ok(file) = openat(processes, path, flags, Mode::empty()) else { continue };
                 if let Ok(found) = fstat(&file)
                     && (kind(&found), found.st_nlink) == (FileType::RegularFile, 0)

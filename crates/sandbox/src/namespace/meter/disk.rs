@@ -95,7 +95,8 @@ impl Sandbox {
         let used = |folder: &PathBuf| {
             let path = format!("/proc/{}/root{}", self.child.pid(), folder.display());
             let found = rustix::fs::statfs(path).ok().filter(is_in_memory)?;
-            Some(found.f_blocks.saturating_sub(found.f_bfree) * found.f_bsize as u64)
+            let contents = found.f_blocks.saturating_sub(found.f_bfree) * found.f_bsize as u64;
+            Some(contents.max(found.f_files.saturating_sub(found.f_ffree) * ENTRY_BYTES))
         };
         self.written.in_memory.iter().filter_map(used).sum()
     }
@@ -113,9 +114,12 @@ impl Sandbox {
                 gauge.look(self.written.free(), self.bytes_in_memory());
                 if gauge.is_urgent() {
                     // What cannot be stopped is counted all the same.
-                    let _ = self.freeze();
+                    let is_held = self.freeze().is_ok();
+                    gauge.look(self.written.free(), self.bytes_in_memory());
                     let counted = counted.recv();
-                    gauge.overlook(self.written.free());
+                    if is_held {
+                        gauge.overlook(self.written.free());
+                    }
                     let _ = self.thaw();
                     return counted.map_err(io::Error::other);
                 }
