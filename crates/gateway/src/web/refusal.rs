@@ -30,7 +30,8 @@ pub fn reply(
     // A reason may quote an origin, such as the names in its certificate.
     connection.core.secrets.known().scrub_text(&mut reason);
     let destination = &connection.destination;
-    let advice = remedy.as_ref().filter(|_| api.is_some()).map(|text| format!(". Remedy: {text}"));
+    // Many clients show only the message.
+    let advice = remedy.as_ref().map(|text| format!(". Remedy: {text}"));
     let message = format!("Stockade ({rule}): {reason}{}", advice.unwrap_or_default());
     let mut json = match api {
         Some(api) => api.error_body(status.as_u16(), &rule, &message),
