@@ -85,9 +85,11 @@ class Trial:
         self.launch(self.edits).wait().ok()
         apply = self.stockade.host_start(self.stockade.binary, "apply")
         self.killer.during("apply", apply)
-        for path, entry in picture(self.stockade.workspace).items():
-            is_draft = ".stockade-" in path
-            assert is_draft or entry in (self.before.get(path), self.after.get(path)), path
+        now = picture(self.stockade.workspace)
+        for path in {*now, *self.before, *self.after}:
+            found, before, after = (state.get(path) for state in (now, self.before, self.after))
+            is_draft, is_mid_swap = ".stockade-" in path, "swapped/" in path and found is None
+            assert is_draft or is_mid_swap or found in (before, after), path
         self.stockade.cli("apply")
         self.check_changes(self.steps)
         return apply
@@ -178,7 +180,7 @@ def test_the_draft_of_a_killed_apply_is_removed_whatever_comes_next(stockade, co
 
 
 @only_as("root")
-def test_each_check_can_fail(stockade, trial):
+def test_each_check_can_fail(stockade, trial, machine):
     aftermath, since = trial.aftermath, datetime.now(UTC).isoformat()
 
     def fails(complaint: str):
@@ -191,6 +193,8 @@ def test_each_check_can_fail(stockade, trial):
     run.signal(signal.SIGKILL)
     run.wait()
     aftermath.check_nothing_runs()
+    with machine.small_disk(stockade.mkdir(stockade.folder / "left"), "1m"), fails("left mounted"):
+        aftermath.check_nothing_runs()
     with fails("not cleared"):
         aftermath.check_cleared(run.pid)
 

@@ -71,7 +71,8 @@ class Trial:
     def start_traffic(self) -> None:
         self.server = self.serve("--pool=2")
         call = CALL.format(next(self.numbers), 999999)
-        self.post(f"{self.create(**WITH_KEY)}/commands", cmd=call, background=True, timeout=0)
+        self.busy = self.create(**WITH_KEY)
+        self.post(f"{self.busy}/commands", cmd=call, background=True, timeout=0)
         wait_until(lambda: self.origin.requests, "a first request")
 
     # The phases. Each returns the process that it killed.
@@ -101,8 +102,9 @@ class Trial:
         self.killer.during("exit", self.server.process)
         return self.server.process
 
-    def check_restart(self) -> None:
+    def check_restart(self, was_stopping: bool) -> None:
         self.server = self.serve()
+        assert was_stopping or self.server.http.get(self.busy).json()["end_reason"] == "lost"
         for sandbox in self.sandboxes:
             assert self.server.http.get(f"/sandboxes/{sandbox}").json()["state"] == "killed"
         for key in self.api_keys:
@@ -126,7 +128,7 @@ class Trial:
         self.aftermath.check_nothing_runs()
         self.aftermath.check_chains()
         self.requests += self.aftermath.check_on_record(self.origin, since)
-        self.check_restart()
+        self.check_restart(was_stopping=phase == self.exit)
         self.requests += self.aftermath.check_on_record(self.origin, since)
         self.aftermath.check_cleared(victim.pid)
 
