@@ -7,6 +7,8 @@ from datetime import datetime
 
 import pytest
 
+from harness import only_as
+
 CONCURRENT_RUNS = 16
 
 
@@ -82,3 +84,14 @@ def test_the_closing_summary_names_each_refusal_and_a_flag_that_lifts_it(stockad
     followed = stockade.sh(script, "--allow", "other.test", "--allow", "site.test:8443")
     assert "--allow" not in followed.ok().stderr
     assert stockade.sh(script, "--quiet").failed().stderr == ""
+
+
+@only_as("user")
+def test_the_closing_summary_names_an_origin_that_failed(stockade, internet):
+    internet.origin("site.test")
+
+    def summary(host):
+        return stockade.sh(f"curl -s http://{host} http://{host}", f"--allow={host}").stderr
+
+    assert "failed http gone.test:80 (origin-unresolved, 2 times)" in summary("gone.test")
+    assert "failed" not in summary("site.test")

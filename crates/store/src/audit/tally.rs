@@ -28,6 +28,8 @@ pub struct Tally {
     pub refusals: Vec<RefusalGroup>,
     /// Refusals that came after `refusals` was full and match none of its groups.
     pub other_refusals: u64,
+    /// The first origin that was allowed, but could not be reached or broke off.
+    pub origin_failure: Option<RefusalGroup>,
     /// Events that could not be stored: the disk, the queue or the quota was full.
     pub unrecorded: u64,
 }
@@ -51,6 +53,27 @@ pub struct RefusalGroup {
     pub remedy: Option<String>,
 }
 
+impl RefusalGroup {
+    /// Nothing is counted yet.
+    fn new(event: &Event) -> Self {
+        let text = |key| event.detail.get(key).and_then(Value::as_str).map(str::to_owned);
+        Self {
+            kind: event.kind,
+            host: event.host.clone(),
+            port: event.port,
+            rule: event.rule.clone(),
+            count: 0,
+            reason: text("reason"),
+            remedy: text("remedy"),
+        }
+    }
+
+    fn is_like(&self, event: &Event) -> bool {
+        (self.kind, &self.host, self.port, &self.rule)
+            == (event.kind, &event.host, event.port, &event.rule)
+    }
+}
+
 impl Tally {
     pub fn refused(&self) -> u64 {
         self.refusals.iter().map(|group| group.count).sum::<u64>() + self.other_refusals
@@ -68,6 +91,10 @@ impl Tally {
                 if event.detail.get("action").is_some_and(|it| it == "http" || it == "connect") => {
             }
             (_, Verdict::Deny) => self.add_refusal(event, count),
+            (_, Verdict::Flag) if event.rule.starts_with("origin-") => {
+                let first = self.origin_failure.get_or_insert_with(|| RefusalGroup::new(event));
+                first.count += if first.is_like(event) { count } else { 0 };
+            }
             (Kind::Http, Verdict::Allow) => {
                 self.requests_allowed += count;
                 if event.detail.contains_key("secrets") {
@@ -93,23 +120,10 @@ impl Tally {
     }
 
     fn add_refusal(&mut self, event: &Event, count: u64) {
-        let key = (event.kind, &event.host, event.port, &event.rule);
-        let mut groups = self.refusals.iter_mut();
-        if let Some(group) =
-            groups.find(|seen| (seen.kind, &seen.host, seen.port, &seen.rule) == key)
-        {
+        if let Some(group) = self.refusals.iter_mut().find(|seen| seen.is_like(event)) {
             group.count += count;
         } else if self.refusals.len() < MAX_REFUSAL_GROUPS {
-            let text = |key| event.detail.get(key).and_then(Value::as_str).map(str::to_owned);
-            self.refusals.push(RefusalGroup {
-                kind: event.kind,
-                host: event.host.clone(),
-                port: event.port,
-                rule: event.rule.clone(),
-                count,
-                reason: text("reason"),
-                remedy: text("remedy"),
-            });
+            self.refusals.push(RefusalGroup { count, ..RefusalGroup::new(event) });
         } else {
             self.other_refusals += count;
         }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use stockade_policy::{Flags, WorkspaceMode};
 use stockade_sandbox::agent::{self, Ending, Streams};
 use stockade_sandbox::image::{Account, Image};
-use stockade_store::escape;
+use stockade_store::{Tally, escape};
 
 use super::Build;
 use super::interruption::Deferral;
@@ -62,13 +62,18 @@ pub(super) fn run(
             (_, Outcome::OutOfDisk | Outcome::OutOfMemory) => summary.limits_reached.join(". "),
             _ => "its sandbox was ended".into(),
         };
-        let remedy = match summary.tally.is_ok_and(|tally| tally.refused() > 0) {
-            true => format!(
+        let remedy = match summary.tally {
+            Ok(tally) if tally.refused() > 0 => format!(
                 "If it needs a host that was refused, pass --allow HOST. See `stockade audit \
                  --sandbox {} --verdict deny`.",
                 summary.name
             ),
-            false => "Nothing was built.".into(),
+            Ok(Tally { origin_failure: Some(failure), .. }) => format!(
+                "{} failed ({}). Check that this machine can reach it, and build again.",
+                escape(&failure.host.unwrap_or_default()),
+                escape(&failure.reason.unwrap_or(failure.rule)),
+            ),
+            _ => "Nothing was built.".into(),
         };
         return Err(RuntimeError::refused(format!("{}: {how}", step.label), remedy));
     }

@@ -23,6 +23,7 @@ pub fn describe(summary: &Summary) -> String {
     let mut lines = vec![format!("{name} {ending} ({backend} sandbox; {})", limits.join(", "))];
     if let Ok(tally) = &summary.tally {
         lines.extend(traffic(name, tally));
+        lines.extend(tally.origin_failure.iter().map(|group| line("failed", group)));
         lines.extend(screened(name, tally));
     }
     lines.extend(summary.notes.iter().map(|note| escape(note)));
@@ -62,7 +63,7 @@ fn traffic(name: &str, tally: &Tally) -> Vec<String> {
         counted(tally.refused(), "refusal"),
     )];
     lines.extend(redactions(name, tally));
-    lines.extend(tally.refusals.iter().take(MAX_REFUSAL_LINES).map(refusal));
+    lines.extend(tally.refusals.iter().take(MAX_REFUSAL_LINES).map(|it| line("refused", it)));
     if tally.refusals.len() > MAX_REFUSAL_LINES {
         lines.push(format!("and more: stockade audit --sandbox {name} --verdict deny"));
     }
@@ -102,7 +103,7 @@ fn screened(name: &str, Tally { screened, .. }: &Tally) -> Option<String> {
     })
 }
 
-fn refusal(group: &RefusalGroup) -> String {
+fn line(verb: &str, group: &RefusalGroup) -> String {
     let RefusalGroup { kind, host, port, rule, count, reason, remedy } = group;
     let place = host_and_port(host.as_deref().unwrap_or("-"), *port);
     let times = if *count > 1 { format!(", {count} times") } else { String::new() };
@@ -111,5 +112,5 @@ fn refusal(group: &RefusalGroup) -> String {
         (Some(text), _) | (None, Some(text)) => text.clone(),
         (None, None) => String::new(),
     };
-    escape(&format!("refused {} {place} ({rule}{times})  {advice}", kind.as_str()))
+    escape(&format!("{verb} {} {place} ({rule}{times})  {advice}", kind.as_str()))
 }
