@@ -33,6 +33,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// Imported tasks hold fork bombs.
 const MEMORY: &str = "4GiB";
 const PROCESSES: &str = "1024";
+const NOT_FOUND: u8 = 127;
+const NOT_FOUND_REMEDY: &str = "Install the agent on your PATH, or pass an --image that has it";
 const MAX_QUOTED_BYTES: usize = 2000;
 
 pub(super) struct Held {
@@ -188,7 +190,11 @@ impl<'a> Sitting<'a> {
                 self.world.desk.begin_turn(count == 1);
                 let (words, input) = self.setup.agent.invocation(&session[..count], &marks);
                 let finished = shell.run(words, self.variables(&marks), &input)?;
-                turns.failure = turns.failure.take().or(failure("the agent", &finished));
+                let failed = failure("the agent", &finished).map(|said| match finished.status {
+                    NOT_FOUND => format!("{}. {NOT_FOUND_REMEDY}", said.trim_end()),
+                    _ => said,
+                });
+                turns.failure = turns.failure.take().or(failed);
                 turns.last_output = finished.output;
             }
         }
