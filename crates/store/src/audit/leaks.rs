@@ -254,7 +254,12 @@ impl Unseen {
         } else {
             event.detail.get("inspected").filter(|inspected| **inspected == false)?;
             let is_tls = text(event, "protocol").is_some_and(|protocol| protocol == "tls");
-            let relayed = if is_tls { "TLS that was not opened" } else { "raw TCP" };
+            let is_inbound = text(event, "direction").is_some_and(|way| way == "inbound");
+            let relayed = match (is_inbound, is_tls) {
+                (true, _) => "a connection to the sandbox's own port",
+                (_, true) => "TLS that was not opened",
+                _ => "raw TCP",
+            };
             text(event, "reason").unwrap_or_else(|| relayed.into())
         };
         Some(Self { reason, host: event.host.clone(), port: event.port })
