@@ -189,7 +189,7 @@ impl Launch<'_> {
         } = checked;
         let LoadedPolicy { policy, groups, extra_roots_pem, source, commons, .. } = self.policy;
 
-        let tasks = tasks.into_inner().unwrap_or_else(Tasks::new);
+        let tasks = tasks.into_inner().unwrap_or_else(|| Tasks::new(audit));
         let tasks = tasks.map_err(RuntimeError::io("start the gateway's threads"))?;
         let context = tasks.enter();
         warnings.extend(redaction::names_warning(&policy.redact, names.is_some()));
@@ -306,7 +306,7 @@ impl Launch<'_> {
             saved: checked.resumed.as_ref().map(|from| &*from.machine),
             adopts: checked.resumed.as_ref().is_some_and(|from| from.adopts),
             tracing: activity.tracing(&checked.user_home),
-            meanwhile: &|| _ = tasks.get_or_init(Tasks::new),
+            meanwhile: &|| _ = tasks.get_or_init(|| Tasks::new(audit)),
         })?;
         built.variables.extend(packages.iter().flat_map(|found| found.variables()));
         let limits = serde_json::json!(built.backend.limits());

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use stockade_store::Chain;
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::RuntimeError;
@@ -46,13 +47,22 @@ pub(crate) enum Tasks {
 }
 
 impl Tasks {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(audit: &Chain) -> io::Result<Self> {
         if let Some(runtime) = SHARED.get() {
             return Ok(Self::Shared(runtime));
         }
         let cores = rustix::thread::sched_getaffinity(None)?.count() as usize;
-        let threads = cores.min(MAX_OWN_THREADS);
-        Builder::new_multi_thread().worker_threads(threads).enable_all().build().map(Self::Own)
+        // A thread that sleeps is woken for each request, and interrupts the guest that is writing
+        // the next. One that only steps aside comes back to several.
+        let is_crowded = audit.crowding();
+        let step_aside = move || {
+            if is_crowded() {
+                std::thread::yield_now();
+            }
+        };
+        let mut threads = Builder::new_multi_thread();
+        threads.worker_threads(cores.min(MAX_OWN_THREADS)).on_thread_park(step_aside);
+        threads.enable_all().build().map(Self::Own)
     }
 
     pub fn shutdown_background(self) {

@@ -35,7 +35,7 @@ pub(super) fn configure(plan: &WallPlan) -> io::Result<bool> {
 }
 
 /// A new namespace inherits the host's congestion control. Nothing is congested between a guest
-/// and its gate, and BBR's model of the path costs a small request 8% of its time.
+/// and its gate, and BBR's model of the path costs time on every packet.
 pub(super) fn send_without_pacing() {
     let _ = fs::write("/proc/sys/net/ipv4/tcp_congestion_control", "reno");
 }

@@ -115,6 +115,12 @@ impl Chain {
         Receipt(stored).stored().await
     }
 
+    /// Gives a test of whether several requests shared the last commit.
+    pub fn crowding(&self) -> impl Fn() -> bool + Send + Sync + use<> {
+        let queue = Arc::clone(&self.0.queue);
+        move || queue.is_crowded()
+    }
+
     /// As `record`, for a caller that has other work to do while the event is being stored.
     pub fn submit(&self, event: Event) -> Receipt {
         let (sender, stored) = oneshot::channel();

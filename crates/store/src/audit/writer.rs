@@ -1,8 +1,9 @@
 //! Group commit: a queue of events, and the thread that stores all that are waiting at once.
 
-use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use tokio::sync::oneshot;
 
@@ -14,6 +15,8 @@ use super::{AuditError, Event, Kind, Limits, Tally, Verdict};
 
 /// A commit costs many times more than an event, so those that can wait gather for this long.
 const GATHERING: Duration = Duration::from_millis(50);
+/// With this many requests in one commit, more are likely on their way.
+const CROWD: usize = 3;
 
 type Stored = Result<(), AuditError>;
 
@@ -43,6 +46,7 @@ pub(super) struct Queue {
     limits: Limits,
     state: Mutex<State>,
     changed: Condvar,
+    is_crowded: AtomicBool,
 }
 
 #[derive(Default)]
@@ -63,7 +67,7 @@ struct State {
 
 impl Queue {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, state: Mutex::default(), changed: Condvar::new() }
+        Self { limits, state: Mutex::default(), changed: Condvar::new(), is_crowded: false.into() }
     }
 
     pub fn push(&self, event: Event, waiter: Waiter) {
@@ -111,6 +115,10 @@ impl Queue {
         }
     }
 
+    pub fn is_crowded(&self) -> bool {
+        self.is_crowded.load(Ordering::Relaxed)
+    }
+
     pub fn is_quota_spent(&self) -> bool {
         self.state().is_quota_spent
     }
@@ -146,7 +154,7 @@ impl Queue {
             state.writer_asleep = state.waiting.is_empty() && !state.closed;
             state.writer_asleep
         };
-        let state = match deadline {
+        let mut state = match deadline {
             None => {
                 self.changed.wait_while(self.state(), idle).unwrap_or_else(PoisonError::into_inner)
             }
@@ -156,6 +164,12 @@ impl Queue {
                 woken.unwrap_or_else(PoisonError::into_inner).0
             }
         };
+        if self.is_crowded() {
+            // This thread may have taken the core from one that was about to add to the commit.
+            drop(state);
+            thread::yield_now();
+            state = self.state();
+        }
         let gathering = |state: &mut State| {
             state.writer_asleep = !(state.waiting.is_empty() || state.hurried || state.closed);
             state.writer_asleep
@@ -163,6 +177,8 @@ impl Queue {
         let gathered = self.changed.wait_timeout_while(state, GATHERING, gathering);
         let mut state = gathered.unwrap_or_else(PoisonError::into_inner).0;
         (state.waiting_bytes, state.hurried) = (0, false);
+        let requests = state.waiting.iter().filter(|(_, it)| matches!(it, Waiter::Patient(_)));
+        self.is_crowded.store(requests.count() >= CROWD, Ordering::Relaxed);
         (!state.closed || !state.waiting.is_empty()).then(|| mem::take(&mut state.waiting))
     }
 
