@@ -2,11 +2,13 @@
 
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 use std::{io, thread};
+
+use rustix::fs::StatFs;
 
 use super::count::{Count, ENTRY_BYTES, is_in_memory};
 use super::gauge::Gauge;
@@ -24,8 +26,8 @@ const COUNT_PATIENCE: Duration = Duration::from_millis(50);
 pub(in crate::namespace) struct Written {
     /// Paths of the host.
     on_disk: Vec<PathBuf>,
-    /// Paths of the guest.
-    in_memory: Vec<PathBuf>,
+    /// Paths of the guest, each with the number of entries that it had before the guest.
+    in_memory: Vec<(PathBuf, u64)>,
     /// One path on each filesystem that `on_disk` has.
     filesystems: Vec<PathBuf>,
     /// What was there before the guest.
@@ -38,7 +40,7 @@ impl Sandbox {
     /// Call it before any command runs. Without a limit, the host's folders are left out, since
     /// they would have to be walked now.
     pub(in crate::namespace) fn start_meter(&mut self, plan: &Plan, limit: Option<u64>) {
-        let Written { on_disk, in_memory, .. } = &mut self.written;
+        let (on_disk, mut in_memory) = (&mut self.written.on_disk, Vec::new());
         for (at, entry) in plan.entries.iter().enumerate() {
             let covers = |later: &Entry| {
                 later.target == entry.target && !matches!(later.content, Content::Unpacked(_))
@@ -58,12 +60,16 @@ impl Sandbox {
         if !on_disk.is_empty() {
             self.written.baseline = self.count();
         }
-        let written = &mut self.written;
         if let Root::Image(overlay) = &plan.root {
-            written.on_disk.push(overlay.layer.join(CHANGES_FOLDER));
-            written.in_memory.extend(["/dev", OWN_FOLDER].map(PathBuf::from));
+            self.written.on_disk.push(overlay.layer.join(CHANGES_FOLDER));
+            in_memory.extend(["/dev", OWN_FOLDER].map(PathBuf::from));
+        }
+        for folder in in_memory {
+            let at_start = self.memory_filesystem(&folder).map_or(0, |found| entries(&found));
+            self.written.in_memory.push((folder, at_start));
         }
         let Some(limit) = limit else { return };
+        let written = &mut self.written;
         let device = |path: &PathBuf| path.metadata().map(|found| found.dev()).ok();
         written.filesystems = written.on_disk.clone();
         written.filesystems.sort_by_cached_key(device);
@@ -92,13 +98,17 @@ impl Sandbox {
     }
 
     pub(super) fn bytes_in_memory(&self) -> u64 {
-        let used = |folder: &PathBuf| {
-            let path = format!("/proc/{}/root{}", self.child.pid(), folder.display());
-            let found = rustix::fs::statfs(path).ok().filter(is_in_memory)?;
+        let used = |(folder, at_start): &(PathBuf, u64)| {
+            let found = self.memory_filesystem(folder)?;
             let contents = found.f_blocks.saturating_sub(found.f_bfree) * found.f_bsize as u64;
-            Some(contents.max(found.f_files.saturating_sub(found.f_ffree) * ENTRY_BYTES))
+            Some(contents.max(entries(&found).saturating_sub(*at_start) * ENTRY_BYTES))
         };
         self.written.in_memory.iter().filter_map(used).sum()
+    }
+
+    fn memory_filesystem(&self, folder: &Path) -> Option<StatFs> {
+        let path = format!("/proc/{}/root{}", self.child.pid(), folder.display());
+        rustix::fs::statfs(path).ok().filter(is_in_memory)
     }
 
     /// A guest must gain nothing by making the walk slow.
@@ -154,4 +164,8 @@ impl Written {
         };
         self.filesystems.iter().map(|path| rustix::fs::statvfs(path).map_or(0, free)).collect()
     }
+}
+
+fn entries(filesystem: &StatFs) -> u64 {
+    filesystem.f_files.saturating_sub(filesystem.f_ffree)
 }
