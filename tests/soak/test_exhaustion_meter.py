@@ -1,5 +1,7 @@
 """What the meters see of processes, where no cgroup holds a limit."""
 
+import time
+
 from harness import only_as
 
 MIB = 1 << 20
@@ -32,6 +34,39 @@ for _ in range(600):
     python(stockade, program, "--memory=256MiB").ok()
     lasting = program + "import time; time.sleep(50)"
     assert python(stockade, lasting, "--memory=256MiB", processes=2).status == 137
+
+
+@only_as("user")
+def test_nor_does_a_pause_in_the_middle_of_a_start(stockade):
+    # The child spends nearly all of each round on these actions, in its parent's memory.
+    program = f"""
+import os
+held = b"x" * {150 * MIB}
+actions = [(os.POSIX_SPAWN_OPEN, 9, "/usr/" + "bin/../" * 500, os.O_RDONLY, 0)] * 200
+print("ready", flush=True)
+while not os.path.exists("done"):
+    os.waitpid(os.posix_spawn("/bin/true", ["true"], {{}}, file_actions=actions), 0)
+"""
+    agent = stockade.start("--name=box", "--memory=256MiB", "--", "/usr/bin/python3", "-c", program)
+    agent.expect("ready")
+
+    stockade.cli("pause", "box").ok()
+    # Nothing shows that the meter has looked, which at rest it does every two seconds.
+    time.sleep(3.5)
+    stockade.write("done", "")
+    stockade.cli("resume", "box").ok()
+
+    agent.wait().ok()
+
+
+@only_as("user")
+def test_a_fork_that_lasts_is_counted(stockade):
+    def fork(mebibytes, seconds):
+        hold = f"held = b'x' * {mebibytes * MIB}; time.sleep({seconds})"
+        return python(stockade, f"import os, time; os.fork(); {hold}", "--memory=256MiB")
+
+    fork(100, 1.5).ok()
+    assert "memory limit of 256 MiB" in fork(150, 50).failed().stderr
 
 
 @only_as("user")

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{Dir, Mode, OFlags};
 use rustix::process::{Signal, pidfd_send_signal};
@@ -23,15 +23,29 @@ pub(super) struct Freezer {
     holds: usize,
     /// Jobs that were stopped already are not listed, so they stay stopped.
     stopped: Vec<u32>,
+    /// When the latest pause began, and when it ended.
+    latest: Option<(Instant, Option<Instant>)>,
 }
 
 impl Freezer {
     pub fn new(cgroup_file: Option<PathBuf>, processes: Arc<OwnedFd>) -> Self {
-        Self { cgroup_file, processes, holds: 0, stopped: Vec::new() }
+        Self { cgroup_file, processes, holds: 0, stopped: Vec::new(), latest: None }
+    }
+
+    /// The length of the current pause, or of one that ended less than `recently` ago.
+    pub fn time_lost(&self, recently: Duration) -> Duration {
+        match self.latest {
+            Some((began, None)) => began.elapsed(),
+            Some((began, Some(ended))) if ended.elapsed() < recently => ended - began,
+            _ => Duration::ZERO,
+        }
     }
 
     /// After an error the hold still counts, since some processes may have stopped.
     pub fn freeze(&mut self) -> io::Result<()> {
+        if self.holds == 0 {
+            self.latest = Some((Instant::now(), None));
+        }
         self.holds += 1;
         if let Some(file) = &self.cgroup_file {
             std::fs::write(file, "1")?;
@@ -54,6 +68,9 @@ impl Freezer {
         self.holds = self.holds.saturating_sub(1);
         if self.holds > 0 {
             return Ok(());
+        }
+        if let Some((_, ended)) = &mut self.latest {
+            ended.get_or_insert_with(Instant::now);
         }
         // Children first, so that no shell sees its job as stopped.
         for pid in std::mem::take(&mut self.stopped).into_iter().rev() {

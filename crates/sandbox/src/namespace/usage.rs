@@ -3,13 +3,13 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use super::processes::{self, Process};
+use super::processes::{self, Process, Stat};
 
 /// Linux reports times in hundredths of a second on every architecture that Stockade runs on.
 const TICK: Duration = Duration::from_millis(10);
 /// Until it starts its program, a child of `vfork` or `posix_spawn` reports all of its parent's
-/// memory as its own. Nothing in /proc tells it from another fork, but it is never this old.
-const SPAWNING_TICKS: u64 = 100;
+/// memory as its own. Nothing in /proc tells it from another fork, but it does not run this long.
+pub(super) const SPAWNING: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Usage {
@@ -33,8 +33,8 @@ pub(super) fn measure(processes: &OwnedFd) -> Usage {
 }
 
 /// Private and shared memory, with each page counted once, and without the cache of files. It
-/// takes a walk over the page tables.
-pub(super) fn unshared_bytes(processes: &OwnedFd) -> (u64, u64) {
+/// takes a walk over the page tables. A process may have spent `paused` of its age standing still.
+pub(super) fn unshared_bytes(processes: &OwnedFd, paused: Duration) -> (u64, u64) {
     let processes = processes.as_fd();
     let read = |path: &str| String::from_utf8(processes::read(processes, path)?).ok();
     let proportional = |process: &Process| {
@@ -47,12 +47,17 @@ pub(super) fn unshared_bytes(processes: &OwnedFd) -> (u64, u64) {
     };
     // It is printed as seconds, to the tick.
     let uptime = read("uptime").and_then(|it| it.split(' ').next()?.replace('.', "").parse().ok());
+    let young = (SPAWNING + paused).div_duration_f64(TICK) as u64;
     let may_be_spawning = |Process { stat, .. }: &Process| {
-        stat.is_fork && uptime.is_some_and(|now: u64| now < stat.started + SPAWNING_TICKS)
+        stat.is_fork && uptime.is_some_and(|now: u64| now < stat.started + young)
+    };
+    // Read afresh: the usual reason for having no sum is that the process has just exited.
+    let resident = |process: &Process| {
+        Stat::read(processes, &process.folder).map_or(0, |stat| stat.resident_pages * page_bytes())
     };
     processes::list(processes)
         .filter(|process| !may_be_spawning(process))
-        .map(|it| proportional(&it).unwrap_or((it.stat.resident_pages * page_bytes(), 0)))
+        .map(|it| proportional(&it).unwrap_or_else(|| (resident(&it), 0)))
         .fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1))
 }
 
