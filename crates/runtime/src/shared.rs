@@ -54,12 +54,7 @@ impl Tasks {
         let cores = rustix::thread::sched_getaffinity(None)?.count() as usize;
         // A thread that sleeps is woken for each request, and interrupts the guest that is writing
         // the next. One that only steps aside comes back to several.
-        let is_crowded = audit.crowding();
-        let step_aside = move || {
-            if is_crowded() {
-                std::thread::yield_now();
-            }
-        };
+        let step_aside = audit.stepping_aside();
         let mut threads = Builder::new_multi_thread();
         threads.worker_threads(cores.min(MAX_OWN_THREADS)).on_thread_park(step_aside);
         threads.enable_all().build().map(Self::Own)

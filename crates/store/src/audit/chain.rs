@@ -115,10 +115,10 @@ impl Chain {
         Receipt(stored).stored().await
     }
 
-    /// Gives a test of whether several requests shared the last commit.
-    pub fn crowding(&self) -> impl Fn() -> bool + Send + Sync + use<> {
+    /// Gives a call that yields the thread's core, if that would let more requests share a commit.
+    pub fn stepping_aside(&self) -> impl Fn() + Send + Sync + use<> {
         let queue = Arc::clone(&self.0.queue);
-        move || queue.is_crowded()
+        move || queue.crowding.step_aside()
     }
 
     /// As `record`, for a caller that has other work to do while the event is being stored.

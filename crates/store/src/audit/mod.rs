@@ -3,6 +3,7 @@
 mod appender;
 mod chain;
 mod chain_check;
+mod crowding;
 mod entries;
 mod error;
 mod event;

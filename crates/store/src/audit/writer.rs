@@ -1,13 +1,13 @@
 //! Group commit: a queue of events, and the thread that stores all that are waiting at once.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::mem;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
-use std::{mem, thread};
 
 use tokio::sync::oneshot;
 
 use super::appender::Appender;
+use super::crowding::Crowding;
 use super::event::BoundedEvent;
 use super::flusher::Flusher;
 use super::records::Checkpoint;
@@ -15,8 +15,6 @@ use super::{AuditError, Event, Kind, Limits, Tally, Verdict};
 
 /// A commit costs many times more than an event, so those that can wait gather for this long.
 const GATHERING: Duration = Duration::from_millis(50);
-/// With this many requests in one commit, more are likely on their way.
-const CROWD: usize = 3;
 
 type Stored = Result<(), AuditError>;
 
@@ -46,7 +44,7 @@ pub(super) struct Queue {
     limits: Limits,
     state: Mutex<State>,
     changed: Condvar,
-    is_crowded: AtomicBool,
+    pub crowding: Crowding,
 }
 
 #[derive(Default)]
@@ -67,7 +65,12 @@ struct State {
 
 impl Queue {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, state: Mutex::default(), changed: Condvar::new(), is_crowded: false.into() }
+        Self {
+            limits,
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            crowding: Crowding::default(),
+        }
     }
 
     pub fn push(&self, event: Event, waiter: Waiter) {
@@ -115,10 +118,6 @@ impl Queue {
         }
     }
 
-    pub fn is_crowded(&self) -> bool {
-        self.is_crowded.load(Ordering::Relaxed)
-    }
-
     pub fn is_quota_spent(&self) -> bool {
         self.state().is_quota_spent
     }
@@ -164,10 +163,10 @@ impl Queue {
                 woken.unwrap_or_else(PoisonError::into_inner).0
             }
         };
-        if self.is_crowded() {
+        if self.crowding.is_crowded() {
             // This thread may have taken the core from one that was about to add to the commit.
             drop(state);
-            thread::yield_now();
+            self.crowding.step_aside();
             state = self.state();
         }
         let gathering = |state: &mut State| {
@@ -178,7 +177,7 @@ impl Queue {
         let mut state = gathered.unwrap_or_else(PoisonError::into_inner).0;
         (state.waiting_bytes, state.hurried) = (0, false);
         let requests = state.waiting.iter().filter(|(_, it)| matches!(it, Waiter::Patient(_)));
-        self.is_crowded.store(requests.count() >= CROWD, Ordering::Relaxed);
+        self.crowding.note_commit(requests.count());
         (!state.closed || !state.waiting.is_empty()).then(|| mem::take(&mut state.waiting))
     }
 
