@@ -40,7 +40,10 @@ pub struct Pruned {
 pub fn prune(home: &Home, before: Timestamp, include_damaged: bool) -> Result<Pruned, AuditError> {
     // Running sandboxes would take the reserve, so it is given up only for work, and at the last moment.
     let choose = || Choice::make(home, before, include_damaged);
-    let choice = choose().or_else(|_| {
+    let choice = choose().or_else(|error| {
+        if !may_need_room(&error) {
+            return Err(error);
+        }
         reserve::release(home);
         choose()
     });
@@ -49,6 +52,8 @@ pub fn prune(home: &Home, before: Timestamp, include_damaged: bool) -> Result<Pr
     };
     let key = signer.public_key();
     if chosen.is_empty() && !was_interrupted(&log, &key)? {
+        // An earlier prune's last steps may still be in the write-ahead log.
+        log.close();
         return Ok(Pruned { damaged, ..Pruned::default() });
     }
     reserve::release(home);
@@ -199,6 +204,12 @@ fn remove_all_events(log: &Log, range: (i64, i64)) -> Result<(), AuditError> {
             outcome => return outcome.map(drop),
         }
     }
+}
+
+/// While a database is being opened, a full disk shows as one of several errors.
+fn may_need_room(error: &AuditError) -> bool {
+    let AuditError::Storage(error) = error else { return false };
+    matches!(&**error, StorageError::Database { .. } | StorageError::File { .. })
 }
 
 fn is_full_disk(error: &AuditError) -> bool {
