@@ -71,9 +71,12 @@ def test_a_wrong_login_is_reported_and_the_proxy_is_not_bypassed(stockade, inter
     origin = internet.origin("site.test")
     wrong = {"HTTPS_PROXY": "http://me:wrong-canary@proxy.test:3128"}
 
-    answer = curl(stockade.shell("--allow=site.test", env=wrong), "https://site.test/")
+    shell = stockade.shell("--allow=site.test", env=wrong)
+    answer = curl(shell, "https://site.test/")
 
     assert answer.status == 502
     assert "407" in answer.body
     assert "wrong-canary" not in answer.body
     assert origin.connections == 0
+    summary = shell.wait().stderr
+    assert ("site.test:443 (upstream-proxy" in summary, "wrong-canary" in summary) == (True, False)

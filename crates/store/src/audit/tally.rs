@@ -74,6 +74,10 @@ impl RefusalGroup {
     }
 }
 
+fn is_origin_failure(rule: &str) -> bool {
+    rule.starts_with("origin-") || rule == "upstream-proxy"
+}
+
 impl Tally {
     pub fn refused(&self) -> u64 {
         self.refusals.iter().map(|group| group.count).sum::<u64>() + self.other_refusals
@@ -91,7 +95,7 @@ impl Tally {
                 if event.detail.get("action").is_some_and(|it| it == "http" || it == "connect") => {
             }
             (_, Verdict::Deny) => self.add_refusal(event, count),
-            (_, Verdict::Flag) if event.rule.starts_with("origin-") => {
+            (_, Verdict::Flag) if is_origin_failure(&event.rule) => {
                 let first = self.origin_failure.get_or_insert_with(|| RefusalGroup::new(event));
                 first.count += if first.is_like(event) { count } else { 0 };
             }
