@@ -73,6 +73,7 @@ def test_a_failed_run_is_an_error_and_never_safe(stockade):
     task = stored_task(stockade, "invoice")
     for script, limit, reason in [
         ("echo broken >&2; exit 3", "60s", "exited with 3: broken"),
+        ("no-such-agent", "60s", "not found. Install the agent on your PATH"),
         ("true", "60s", "never asked its model"),
         ("sleep 600", "1s", "ran out of time"),
     ]:

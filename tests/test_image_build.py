@@ -251,6 +251,8 @@ def test_commands_are_behind_the_wall_on_record_and_leave_no_key_or_root(stockad
     assert (result.status, other.connections) == (1, 0)
     assert "--allow other.test" in result.stderr
     stockade.recorded(kind="dns", verdict="deny", host="other.test")
+    result = build(stockade, "app", "--run=curl -sSf http://gone.test/", "--allow=gone.test")
+    assert "Check that this machine can reach it" in result.failed().stderr
 
     secret = {"env": {"KEY": key}}
     leak = build(stockade, "app", "--run=true", "--env=KEY", "--secret=KEY@site.test", **secret)

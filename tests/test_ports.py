@@ -33,6 +33,7 @@ def test_a_published_port_opens_on_the_hosts_loopback_only(stockade, internet, a
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(closed)
     stockade.wait_for_event(kind="connect", rule="sandbox.publish", port=8000)
+    assert "a connection to the sandbox's own port" in stockade.cli("audit", "leaks").stdout
 
 
 def test_a_busy_host_port_refuses_the_launch(stockade):

@@ -175,7 +175,9 @@ def test_a_key_logs_in_only_at_its_provider_or_a_named_host(stockade, internet, 
     shell = stockade.shell("--allow=site.test,named.test,api.anthropic.com", grant)
     login = ["-H", f"X-Api-Key: {project.key}"]
 
-    assert curl(shell, *login, SITE).refused()["remedy"] == "--secret SERVICE_KEY@site.test"
+    refusal = curl(shell, *login, SITE).refused()
+    assert refusal["remedy"] == "--secret SERVICE_KEY@site.test"
+    assert refusal["error"]["message"].endswith(f". Remedy: {refusal['remedy']}")
     assert curl(shell, "-u", f"me:{project.password}", "https://named.test/").refused()
     assert curl(shell, "-d", project.key, f"https://{provider.name}/v1/files").refused()
     for origin in (provider, named):
