@@ -30,7 +30,7 @@ pub const TARGET: Target = Target {
 };
 
 /// Eight bytes can ask for 65,535 characters. The server prints in turns, and this cannot.
-const MAX_PRINTED_BYTES: usize = 1 << 10;
+const MAX_PRINTED_BYTES: usize = 256;
 /// The Arena bounds its work. Up to here, that is enough to try every single decoding.
 const FULLY_SEARCHED_BYTES: usize = 700;
 /// Letters and digits, as the Arena's canaries are.
