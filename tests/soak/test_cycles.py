@@ -151,4 +151,5 @@ def test_cycles_on_an_image_leave_no_layers(stockade, serve, internet, soak):
     stockade.add_base_image()
     cycler = Cycler(serve("--log=off"), stockade.state)
 
-    check_flat(cycler, soak, "on an image, unprivileged", *soak.size((4, 5), (50, 300)))
+    # Here the server's memory takes several hundred cycles to reach its level.
+    check_flat(cycler, soak, "on an image, unprivileged", *soak.size((4, 5), (800, 1000)))
