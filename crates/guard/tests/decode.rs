@@ -137,6 +137,14 @@ fn trailing_data_and_bad_checksums_are_errors() {
 }
 
 #[test]
+fn a_brotli_block_may_not_outrun_its_stated_length() {
+    let forty_letters = hex::decode("8b1300f825c2a28c00c003").unwrap();
+    assert_eq!(decode("br", [&forty_letters[..]]).unwrap(), [b'a'; 40]);
+    let stated_as_fewer = hex::decode("8b1200f825c2a28c00c003").unwrap();
+    assert!(matches!(decode("br", [&stated_as_fewer[..]]), Err(DecodeError::Corrupt { .. })));
+}
+
+#[test]
 fn damage_has_one_verdict_however_it_is_split() {
     for (encoding, parts) in event_streams() {
         let sound = parts.concat();
