@@ -69,6 +69,16 @@ def test_forks_start_alike_and_then_differ(server):
     assert original.list_snapshots() == []
 
 
+def test_a_fork_is_charged_for_the_empty_files_that_it_inherits(server):
+    original = Sandbox.create()
+    output(original, "cd /tmp && seq 512 | xargs touch")
+
+    reply = server.http.post(f"/sandboxes/{original.sandbox_id}/fork", json={"count": 1})
+
+    fork = Sandbox.connect(reply.json()["sandboxes"][0]["sandbox_id"])
+    assert round(fork.get_metrics()[-1].disk_usage_mb) == 2
+
+
 def test_the_async_client_and_the_quota(serve):
     serve("--max-snapshots=1")
 

@@ -32,13 +32,10 @@ impl Freezer {
         Self { cgroup_file, processes, holds: 0, stopped: Vec::new(), latest: None }
     }
 
-    /// The length of the current pause, or of one that ended less than `recently` ago.
-    pub fn time_lost(&self, recently: Duration) -> Duration {
-        match self.latest {
-            Some((began, None)) => began.elapsed(),
-            Some((began, Some(ended))) if ended.elapsed() < recently => ended - began,
-            _ => Duration::ZERO,
-        }
+    /// The time since a pause began, if it still lasts or ended less than `recently` ago.
+    pub fn paused_ago(&self, recently: Duration) -> Option<Duration> {
+        let (began, ended) = self.latest?;
+        ended.is_none_or(|ended| ended.elapsed() < recently).then(|| began.elapsed())
     }
 
     /// After an error the hold still counts, since some processes may have stopped.

@@ -50,14 +50,18 @@ pub(super) struct Process {
     pub stat: Stat,
 }
 
-pub(super) fn list(processes: BorrowedFd<'_>) -> impl Iterator<Item = Process> {
-    numbers_in(processes, ".").filter_map(move |pid| {
+impl Process {
+    pub fn read(processes: BorrowedFd<'_>, pid: u32) -> Option<Self> {
         let folder = pid.to_string();
         let stat = Stat::read(processes, &folder)?;
         let survivor = (stat.state == b'Z').then(|| living_thread(processes, pid)).flatten();
         let (folder, resident_pages) = survivor.unwrap_or((folder, stat.resident_pages));
-        Some(Process { pid, folder, stat: Stat { resident_pages, ..stat } })
-    })
+        Some(Self { pid, folder, stat: Stat { resident_pages, ..stat } })
+    }
+}
+
+pub(super) fn list(processes: BorrowedFd<'_>) -> impl Iterator<Item = Process> {
+    numbers_in(processes, ".").filter_map(move |pid| Process::read(processes, pid))
 }
 
 pub(super) fn read(processes: BorrowedFd<'_>, path: &str) -> Option<Vec<u8>> {

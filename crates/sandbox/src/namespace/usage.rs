@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use super::processes::{self, Process, Stat};
+use super::processes::{self, Process};
 
 /// Linux reports times in hundredths of a second on every architecture that Stockade runs on.
 const TICK: Duration = Duration::from_millis(10);
@@ -33,8 +33,8 @@ pub(super) fn measure(processes: &OwnedFd) -> Usage {
 }
 
 /// Private and shared memory, with each page counted once, and without the cache of files. It
-/// takes a walk over the page tables. A process may have spent `paused` of its age standing still.
-pub(super) fn unshared_bytes(processes: &OwnedFd, paused: Duration) -> (u64, u64) {
+/// takes a walk over the page tables.
+pub(super) fn unshared_bytes(processes: &OwnedFd, paused_ago: Option<Duration>) -> (u64, u64) {
     let processes = processes.as_fd();
     let read = |path: &str| String::from_utf8(processes::read(processes, path)?).ok();
     let proportional = |process: &Process| {
@@ -47,13 +47,16 @@ pub(super) fn unshared_bytes(processes: &OwnedFd, paused: Duration) -> (u64, u64
     };
     // It is printed as seconds, to the tick.
     let uptime = read("uptime").and_then(|it| it.split(' ').next()?.replace('.', "").parse().ok());
-    let young = (SPAWNING + paused).div_duration_f64(TICK) as u64;
     let may_be_spawning = |Process { stat, .. }: &Process| {
-        stat.is_fork && uptime.is_some_and(|now: u64| now < stat.started + young)
+        let ticks = uptime.and_then(|now: u64| now.saturating_sub(stat.started).try_into().ok());
+        let age = TICK * ticks.unwrap_or(u32::MAX);
+        // A pause may have caught it before it could start its program.
+        let was_caught = paused_ago.is_some_and(|ago| ago.abs_diff(age) < SPAWNING);
+        stat.is_fork && (age < SPAWNING || was_caught)
     };
     // Read afresh: the usual reason for having no sum is that the process has just exited.
     let resident = |process: &Process| {
-        Stat::read(processes, &process.folder).map_or(0, |stat| stat.resident_pages * page_bytes())
+        Process::read(processes, process.pid).map_or(0, |it| it.stat.resident_pages * page_bytes())
     };
     processes::list(processes)
         .filter(|process| !may_be_spawning(process))

@@ -65,7 +65,12 @@ impl Sandbox {
             in_memory.extend(["/dev", OWN_FOLDER].map(PathBuf::from));
         }
         for folder in in_memory {
-            let at_start = self.memory_filesystem(&folder).map_or(0, |found| entries(&found));
+            // What a snapshot brings back is the guest's.
+            let is_restored = plan.entries.iter().any(|entry| {
+                entry.target == folder && matches!(entry.content, Content::Unpacked(_))
+            });
+            let found = self.memory_filesystem(&folder).filter(|_| !is_restored);
+            let at_start = found.map_or(0, |found| entries(&found));
             self.written.in_memory.push((folder, at_start));
         }
         let Some(limit) = limit else { return };

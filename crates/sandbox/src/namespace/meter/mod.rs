@@ -32,8 +32,8 @@ impl Sandbox {
         let files = self.bytes_in_memory();
         let mut used = self.usage().memory_bytes + files;
         if used > limit {
-            let paused = self.freezer().time_lost(usage::SPAWNING);
-            let (private, shared) = usage::unshared_bytes(&self.processes, paused);
+            let paused_ago = self.freezer().paused_ago(usage::SPAWNING);
+            let (private, shared) = usage::unshared_bytes(&self.processes, paused_ago);
             // Shared memory is mostly those same files.
             used = private + shared.max(files);
         }
