@@ -1,4 +1,4 @@
-//! Every bound on a buffer, a count or a wait. docs/network.md lists the ones that users can meet.
+//! Every bound on a buffer, a count or a wait. docs/limits.md lists the ones that users can meet.
 
 use std::time::Duration;
 

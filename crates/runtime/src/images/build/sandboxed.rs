@@ -69,7 +69,8 @@ pub(super) fn run(
                 summary.name
             ),
             Ok(Tally { origin_failure: Some(failure), .. }) => format!(
-                "{} failed ({}). Check that this machine can reach it, and build again.",
+                "{} failed ({}). Check that this machine can reach it, through any HTTPS_PROXY, and \
+                 build again.",
                 escape(&failure.host.unwrap_or_default()),
                 escape(&failure.reason.unwrap_or(failure.rule)),
             ),
