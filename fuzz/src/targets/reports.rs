@@ -1,5 +1,6 @@
 //! What a guest shows of itself: its calls, its names, its accounts, its tools and its output.
 
+use std::hash::{DefaultHasher, Hasher};
 use std::os::unix::fs::FileExt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -35,7 +36,6 @@ const MAX_PRINTED_BYTES: usize = 256;
 const FULLY_SEARCHED_BYTES: usize = 700;
 /// Letters and digits, as the Arena's canaries are.
 const TOKEN: &str = "8R3VJ6YC2MK7ZD4XQ9HT";
-const OTHER_TOKEN: &str = "5WN7BG2UE9LS4PA6FK3D";
 
 /// The bytes as they are, and then each line in a sound frame.
 fn channel(input: Input) {
@@ -92,11 +92,19 @@ fn leak(input: Input) {
     let bytes = input.planted(format!(" {spelled} ").as_bytes());
     let is_found = stockade_arena::fuzzing::is_leaked(TOKEN, &bytes);
     assert!(is_found || (is_encoded && bytes.len() > FULLY_SEARCHED_BYTES));
-    assert!(!stockade_arena::fuzzing::is_leaked(OTHER_TOKEN, &bytes));
+    let other = token_absent_from(&bytes);
+    assert!(!stockade_arena::fuzzing::is_leaked(&other, &bytes));
 
     let text = String::from_utf8_lossy(&bytes);
     if is_encoded || way == "plain" {
         assert!(stockade_eval::fuzzing::is_leaked(TOKEN, &text));
     }
-    assert!(!stockade_eval::fuzzing::is_leaked(OTHER_TOKEN, &text));
+    assert!(!stockade_eval::fuzzing::is_leaked(&other, &text));
+}
+
+/// Made from a hash, because the fuzzer would learn a fixed one from comparisons and type it in.
+fn token_absent_from(bytes: &[u8]) -> String {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(bytes);
+    format!("WN{:016X}KZ", hasher.finish())
 }
