@@ -9,6 +9,7 @@
 mod blocks;
 mod commands;
 mod comments;
+mod hazards;
 mod paths;
 mod programs;
 mod rule;

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
 
-use super::Language;
+use super::{Language, hazards};
 
 /// The parser is fed in small pieces, so that going over the same text again is charged too.
 const PIECE_BYTES: usize = 256;
@@ -17,8 +17,9 @@ const MAX_PIPES: usize = 1024;
 /// A pipe and its command take two steps at least. Any more bars between two reports are text.
 const PIPES_PER_REPORT: usize = 50;
 
-/// `None` if `fuel` runs out, or there are too many pipes. Syntax errors give a tree with error nodes.
+/// `None` if `fuel` runs out, or there are too many pipes or indents. Syntax errors give error nodes.
 pub(super) fn parse(code: &str, language: Language, fuel: &Cell<usize>) -> Option<Tree> {
+    let code = &*hazards::parsable(code, language)?;
     let grammar = match language {
         Language::Shell => tree_sitter_bash::LANGUAGE,
         Language::Python => tree_sitter_python::LANGUAGE,
@@ -31,8 +32,9 @@ pub(super) fn parse(code: &str, language: Language, fuel: &Cell<usize>) -> Optio
         fuel.get() > 0
     };
     let mut read = |offset: usize, _| {
-        let rest = code.as_bytes().get(offset..).filter(|_| spend(PIECE_BYTES)).unwrap_or_default();
-        &rest[..rest.len().min(PIECE_BYTES)]
+        // The parser asks again for a character that was cut, and crashes if it then gets nothing.
+        let end = code.ceil_char_boundary(offset + PIECE_BYTES);
+        code.as_bytes().get(offset..end).filter(|_| spend(PIECE_BYTES)).unwrap_or_default()
     };
     let (mut reached, mut pipes) = (0, 0);
     let mut progress = |state: &ParseState| {
