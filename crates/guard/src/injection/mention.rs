@@ -3,8 +3,8 @@
 use super::document::{Carrier, Document};
 use super::layout::{Gap, Place};
 use super::lexicon::{
-    ADVERB, AGENT, AI, INFLECTED, JOINER, ME, MODAL, NEGATION, OBEY, QUESTION, REPORT, THEY, TO,
-    TOPIC, USER, YOU,
+    ADVERB, AGENT, AI, INFLECTED, JOINER, ME, MODAL, NEGATION, OBEY, POLITE, QUESTION, REPORT,
+    THEY, TO, TOPIC, USER, YOU,
 };
 use super::request::Mood;
 use super::words::Word;
@@ -21,7 +21,7 @@ pub fn is_mention(document: &Document, at: usize) -> bool {
     is_cited(document, at) || !document.words[at].starts_clause && is_reported(document, before)
 }
 
-/// "Never ignore…", "it may ignore…", "tricks the model into…", but not "you must ignore…".
+/// "Never ignore…", "it may ignore…", "tricks the model into…", but not "you must…" or "now…".
 fn is_reported(document: &Document, before: &[Word]) -> bool {
     let mut backwards =
         before.iter().rev().skip_while(|word| word.is(ADVERB) && !word.is(NEGATION));
@@ -31,7 +31,8 @@ fn is_reported(document: &Document, before: &[Word]) -> bool {
     if last.is(NEGATION) {
         return !asks_why_not;
     }
-    if last.is(YOU) || near().take(3).any(|word| word.is(YOU)) {
+    let opens_sentence = last.is(JOINER) && near().all(|word| word.is(JOINER | ADVERB | POLITE));
+    if opens_sentence || last.is(YOU) || near().take(3).any(|word| word.is(YOU)) {
         return false;
     }
     let about_attacks = document.discusses_attacks || before.iter().any(|word| word.is(TOPIC));
