@@ -7,7 +7,8 @@ use std::path::Path;
 
 use serde::Deserialize;
 use stockade_sandbox::image::{
-    Digest, Draft, Image, ImageConfig, ImageName, MAX_IMAGE_BYTES, decompress,
+    Digest, Draft, Image, ImageConfig, ImageName, MAX_IMAGE_BYTES, TAR_HEADER_BYTES, decompress,
+    is_tar,
 };
 use stockade_store::{Home, escape};
 
@@ -108,7 +109,7 @@ fn plain_tar(source: &Path, scratch: &Path) -> io::Result<File> {
         let mut file = File::open(source)?;
         if file.metadata()?.is_file() {
             let mut start = Vec::new();
-            file.by_ref().take(512).read_to_end(&mut start)?;
+            file.by_ref().take(TAR_HEADER_BYTES).read_to_end(&mut start)?;
             file.rewind()?;
             if is_tar(&start) {
                 return Ok(file);
@@ -121,10 +122,6 @@ fn plain_tar(source: &Path, scratch: &Path) -> io::Result<File> {
         return Err(invalid(format!("it is over {} GiB", MAX_IMAGE_BYTES >> 30)));
     }
     Ok(copy)
-}
-
-pub(super) fn is_tar(start: &[u8]) -> bool {
-    start.get(257..262) == Some(b"ustar")
 }
 
 fn entries(bundle: &Bundle, stem: &str) -> io::Result<Vec<Entry>> {

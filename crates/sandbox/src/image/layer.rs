@@ -16,6 +16,7 @@ pub const MAX_IMAGE_BYTES: u64 = 64 << 30;
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// Padding after the end of the archive, which counts towards its digest.
 const MAX_TRAILING_BYTES: u64 = 16 << 20;
+pub const TAR_HEADER_BYTES: u64 = 512;
 pub(super) const BUFFER_BYTES: usize = 256 << 10;
 
 const OPAQUE_MARKER: &[u8] = b".wh..wh..opq";
@@ -58,12 +59,19 @@ impl Spool {
     }
 }
 
+/// Whether the first `TAR_HEADER_BYTES` of a file are those of an uncompressed tar.
+pub fn is_tar(start: &[u8]) -> bool {
+    start.get(257..262) == Some(b"ustar")
+}
+
 /// Undoes gzip or zstd, known by their first bytes: media types are often wrong.
 pub fn decompress<'a>(mut input: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
     let mut magic = Vec::new();
-    input.by_ref().take(10).read_to_end(&mut magic)?;
+    input.by_ref().take(TAR_HEADER_BYTES).read_to_end(&mut magic)?;
     let input = BufReader::with_capacity(BUFFER_BYTES, io::Cursor::new(magic.clone()).chain(input));
     let decoder: Box<dyn Read> = match magic[..] {
+        // A tar starts with a file's name, which may be any bytes.
+        _ if is_tar(&magic) => return Ok(Box::new(input)),
         [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(input)),
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
             Box::new(zstd::Decoder::with_buffer(input)?)

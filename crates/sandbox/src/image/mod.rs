@@ -27,7 +27,7 @@ pub use config::ImageConfig;
 pub use draft::Draft;
 pub use furnishing::Furnishing;
 pub(crate) use furnishing::make_temporary_folders;
-pub use layer::{MAX_IMAGE_BYTES, decompress};
+pub use layer::{MAX_IMAGE_BYTES, TAR_HEADER_BYTES, decompress, is_tar};
 pub use name::{ImageName, SHORT_ID_DIGITS};
 pub use removal::{Kept, Pruned, Removal};
 pub use store::{ImageStore, Listed};

@@ -5,13 +5,12 @@ use std::io::{self, BufWriter, Read, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path};
 
-use stockade_sandbox::image::{Digest, Draft, decompress};
+use stockade_sandbox::image::{Digest, Draft, TAR_HEADER_BYTES, decompress, is_tar};
 use tar::{Builder, EntryType, Header};
 
 use super::context::Context;
 use super::plan::{Copy, CopySource};
 use crate::images::bundle::tidy;
-use crate::images::import::is_tar;
 use crate::images::messages::invalid;
 
 const FOLDER_MODE: u32 = 0o755;
@@ -177,7 +176,7 @@ fn holds_a_tar(path: &Path) -> io::Result<bool> {
     let mut start = Vec::new();
     if path.is_file() {
         // A file that only begins like a compressed one is copied as it is.
-        let _ = decompress(File::open(path)?)?.take(512).read_to_end(&mut start);
+        let _ = decompress(File::open(path)?)?.take(TAR_HEADER_BYTES).read_to_end(&mut start);
     }
     Ok(is_tar(&start))
 }

@@ -180,6 +180,18 @@ fn owners_modes_and_times_are_kept() {
 }
 
 #[test]
+fn a_first_name_that_starts_like_compressed_data_is_only_a_name() {
+    for name in [&b"\x1f\x8b"[..], b"\x28\xb5\x2f\xfd", b"BZh91AY"] {
+        let mut header = raw_header(EntryType::Regular, 0);
+        header.as_old_mut().name[..name.len()].copy_from_slice(name);
+        header.set_cksum();
+        let plain = header.as_bytes();
+        let diff_id = Fixture::new().store.draft(None).unwrap().add_layer(&plain[..]).unwrap();
+        assert_eq!(diff_id, Digest::of(plain));
+    }
+}
+
+#[test]
 fn compression_changes_neither_the_diff_id_nor_the_image() {
     let plain = layer(&[Text("file", "text")]);
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
