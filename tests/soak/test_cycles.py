@@ -99,7 +99,9 @@ class Cycler:
         return reply.json()
 
 
-def check_flat(cycler: Cycler, soak, label: str, warm_up: int, cycles: int) -> None:
+def check_flat(
+    cycler: Cycler, soak, label: str, warm_up: int, cycles: int, unsettled: tuple[str, ...] = ()
+) -> None:
     first = cycler.at_rest_after(warm_up)
     samples = [cycler.at_rest_after(cycles // 5) for _ in range(5)]
 
@@ -108,7 +110,8 @@ def check_flat(cycler: Cycler, soak, label: str, warm_up: int, cycles: int) -> N
     memory = " ".join(f"{sample.memory / 2**20:.1f}" for sample in [first, *samples])
     soak.report(f"{cycles} cycles {label}: {', '.join(counts)}")
     soak.report(f"{cycles} cycles {label}: anonymous memory at each fifth, in MiB: {memory}")
-    wait_until(lambda: not cycler.holdings().above(first), f"{last} to return to {first}", 20)
+    expected = f"{last} to return to {first}"
+    wait_until(lambda: set(cycler.holdings().above(first)) <= set(unsettled), expected, 20)
 
 
 @only_as("root")
@@ -151,5 +154,6 @@ def test_cycles_on_an_image_leave_no_layers(stockade, serve, internet, soak):
     stockade.add_base_image()
     cycler = Cycler(serve("--log=off"), stockade.state)
 
-    # Here the server's memory takes several hundred cycles to reach its level.
-    check_flat(cycler, soak, "on an image, unprivileged", *soak.size((4, 5), (800, 1000)))
+    # Here memory takes several hundred cycles to reach its level, so only the full run judges it.
+    size = soak.size((4, 5, ("memory",)), (800, 1000, ()))
+    check_flat(cycler, soak, "on an image, unprivileged", *size)
