@@ -67,15 +67,16 @@ impl Control {
     }
 
     /// Runs `work` with the CPUs going and the commands frozen, whether or not the VM is paused.
-    pub fn with_frozen_commands<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
+    pub fn with_frozen_commands(&self, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         let pause = locked(&self.pause);
         self.start_cpus()?;
-        let outcome = self.ask::<()>(&Request::Freeze).map(|_| work());
-        match pause.holds {
-            0 => self.ask::<()>(&Request::Thaw(clock::now())).map(drop)?,
-            _ => self.stop_cpus()?,
-        }
-        outcome
+        let outcome = self.ask::<()>(&Request::Freeze).and_then(|_| work());
+        let restored = match pause.holds {
+            0 => self.ask::<()>(&Request::Thaw(clock::now())).map(drop),
+            _ => self.stop_cpus(),
+        };
+        // A later error may only follow from the first.
+        outcome.and(restored)
     }
 
     /// Kills every command, once. If the agent does not answer, QEMU is ended.
@@ -117,7 +118,7 @@ impl Control {
             return Ok(());
         }
         self.jail.link.hold(false);
-        self.jail.monitor().run("cont", json!({}))
+        self.jail.monitor().resume()
     }
 
     /// On a thread of its own, since even sending waits for a guest that does not read.

@@ -16,6 +16,7 @@ const MAX_LINES: usize = 1 << 20;
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 /// Enough to copy a large guest's memory to a slow disk.
 const MIGRATION_TIMEOUT: Duration = Duration::from_secs(600);
+const STATUS_PAUSE: Duration = Duration::from_millis(1);
 /// The name under which QEMU is given the descriptor to migrate over.
 const CHANNEL: &str = "migration";
 /// In bytes a second. The default is meant for a network.
@@ -27,19 +28,34 @@ pub(super) struct Monitor {
     pending: usize,
     /// Whether the latest migration succeeded, once it has ended.
     migrated: Option<bool>,
+    /// Whether the latest answer says that QEMU is still winding a migration up.
+    is_winding_up: bool,
 }
 
 impl Monitor {
     /// Does not wait for QEMU.
     pub fn new(socket: UnixStream) -> io::Result<Self> {
         socket.set_write_timeout(Some(COMMAND_TIMEOUT))?;
-        let mut monitor = Self { socket: BufReader::new(socket), pending: 0, migrated: None };
+        let socket = BufReader::new(socket);
+        let mut monitor = Self { socket, pending: 0, migrated: None, is_winding_up: false };
         monitor.post("qmp_capabilities", json!({})).map(|()| monitor)
     }
 
     pub fn run(&mut self, command: &str, arguments: Value) -> io::Result<()> {
         self.post(command, arguments)?;
         self.read_until(COMMAND_TIMEOUT, |monitor| monitor.pending == 0)
+    }
+
+    /// QEMU announces the end of a save before it has wound that up, and refuses `cont` meanwhile.
+    pub fn resume(&mut self) -> io::Result<()> {
+        let deadline = Instant::now() + COMMAND_TIMEOUT;
+        loop {
+            self.run("query-status", json!({}))?;
+            if !self.is_winding_up || Instant::now() >= deadline {
+                return self.run("cont", json!({}));
+            }
+            std::thread::sleep(STATUS_PAUSE);
+        }
     }
 
     /// With `state_only`, memory that is shared with a file is left out.
@@ -104,6 +120,7 @@ impl Monitor {
                 }
             } else if message.get("return").or(message.get("error")).is_some() {
                 self.pending = self.pending.saturating_sub(1);
+                self.is_winding_up = message["return"]["status"] == "finish-migrate";
             }
             if let Some(complaint) = message["error"]["desc"].as_str() {
                 return Err(io::Error::other(format!("QEMU says: {}", printable(complaint))));
@@ -124,5 +141,42 @@ impl Monitor {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(silent()),
             Err(error) => Err(error),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A scripted QEMU that winds a save up over three commands. Returns whether its CPUs run.
+    fn winding_up(socket: &UnixStream) -> bool {
+        let commands = serde_json::Deserializer::from_reader(socket).into_iter::<Value>();
+        let mut is_running = false;
+        for (index, command) in commands.map_while(Result::ok).enumerate() {
+            let answer = match (command["execute"].as_str().unwrap(), index < 3) {
+                ("query-status", true) => json!({ "return": { "status": "finish-migrate" } }),
+                ("query-status", false) => json!({ "return": { "status": "postmigrate" } }),
+                ("cont", true) => json!({ "error": { "desc": "not finalized" } }),
+                (name, _) => {
+                    is_running |= name == "cont";
+                    json!({ "return": {} })
+                }
+            };
+            writeln!(&mut { socket }, "{answer}").unwrap();
+        }
+        is_running
+    }
+
+    #[test]
+    fn a_saved_guest_is_continued_once_qemu_has_wound_the_save_up() {
+        let outcome_of = |act: fn(&mut Monitor) -> io::Result<()>| {
+            let (near, far) = UnixStream::pair().unwrap();
+            let qemu = std::thread::spawn(move || winding_up(&far));
+            let outcome = act(&mut Monitor::new(near).unwrap());
+            (outcome.map_err(|error| error.to_string()), qemu.join().unwrap())
+        };
+        assert_eq!(outcome_of(Monitor::resume), (Ok(()), true));
+        let at_once = outcome_of(|monitor| monitor.run("cont", json!({})));
+        assert_eq!(at_once, (Err("QEMU says: not finalized".into()), false));
     }
 }

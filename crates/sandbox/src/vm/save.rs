@@ -47,9 +47,10 @@ impl Vm {
                 disk::copy_sparse(&self.files.disk, &disk)?;
                 hand_over(&control.jail, &writer)
             });
-            control.start_cpus().and(copied)
+            let continued = control.start_cpus();
+            copied.and(continued)
         };
-        let copied = control.with_frozen_commands(copy).flatten();
+        let copied = control.with_frozen_commands(copy);
         copied.map_err(|cause| writer.error("save the VM", &cause))?;
         Snapshot::finish(folder, &writer, origin.maker.clone(), shape)
     }
