@@ -124,9 +124,9 @@ def test_a_vm_keeps_its_processes_and_its_copy_of_a_volume(vm, serve):
     sandbox = Sandbox.create(volumes=[volume.attach("/data")], request_timeout=PATIENCE)
     output(sandbox, "setsid sleep 600 >/dev/null 2>&1 &")
 
-    taken = server.http.post(f"/sandboxes/{sandbox.sandbox_id}/snapshot").json()
+    taken = server.http.post(f"/sandboxes/{sandbox.sandbox_id}/snapshot")
+    assert taken.json().get("keeps") == "memory", taken.text
     output(sandbox, "rm /data/file")
     Sandbox.restore(sandbox.sandbox_id, request_timeout=PATIENCE)
 
-    assert taken["keeps"] == "memory"
     assert output(sandbox, "pgrep -c sleep; cat /data/file") == "1\ncopied"
