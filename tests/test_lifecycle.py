@@ -67,10 +67,8 @@ def test_exec_has_a_terminal_of_its_own(stockade):
 
 def test_pause_stops_work_and_traffic_until_resume(stockade, internet):
     origin, clock = internet.origin("site.test"), internet.origin("clock.test")
-    loop = "while :; do curl -sSf http://{}/ > /dev/null || echo failed; done"
-    running = stockade.start(
-        "--name=box", "--allow=site.test", "sh", "-c", loop.format("site.test")
-    )
+    loop = "until test -e stop; do curl -sSf http://site.test/ > /dev/null || echo failed; done"
+    running = stockade.start("--name=box", "--allow=site.test", "sh", "-c", loop)
     wait_until(lambda: origin.requests, "a first request")
 
     def let_time_pass():
@@ -89,8 +87,9 @@ def test_pause_stops_work_and_traffic_until_resume(stockade, internet):
 
     stockade.cli("resume", "box").ok()
     wait_until(lambda: len(origin.requests) > requests + 1, "work to go on")
-    stockade.cli("kill", "box").ok()
-    assert running.wait().stdout == ""
+    # A kill closes the gate first, and so could fail the last request.
+    stockade.write("stop", "")
+    assert running.wait().ok().stdout == ""
     assert [event["rule"] for event in stockade.audit(kind="pause")] == [
         "operator.pause",
         "operator.resume",
