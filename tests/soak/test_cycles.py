@@ -140,6 +140,9 @@ def test_cycles_leave_nothing_but_records_and_those_can_be_removed(
     clock.set(32 * DAY)
     later = serve(env=clock.env)
     wait_until(lambda: not later.http.get("/sandboxes?state=killed").json()["total"], "the expiry")
+    # The space is given back after the records have gone, and a stop would cut that short.
+    most = MOST_ONCE_PRUNED["server.db"]
+    wait_until(lambda: database_bytes(stockade.state)["server.db"] < most, "the space")
     later.stop().ok()
 
     for name, after in database_bytes(stockade.state).items():
